@@ -1,0 +1,166 @@
+//! The plugin cache: what tfleash does before and after a command that installs providers.
+
+pub mod hash;
+mod hcl;
+pub mod holders;
+pub mod locate;
+mod lock_file;
+pub mod package;
+mod protect;
+mod publish;
+mod scratch;
+mod seed;
+mod stage;
+pub mod store;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::config::CacheMode;
+use crate::engine::{Engine, Pause};
+use crate::invocation::Invocation;
+use crate::ladder::Cause;
+use crate::message::{debug, say};
+use crate::provider::Provider;
+use crate::report::{Outcome, Record};
+use hash::Contents;
+use holders::Holder;
+use locate::CliConfig;
+use lock_file::LockFile;
+use package::Package;
+use protect::Protection;
+
+/// Where the engine is about to install, and what it has been told.
+struct Site {
+    dir: PathBuf,
+    data_dir: PathBuf,
+    config: CliConfig,
+    lock_file: LockFile,
+}
+
+/// What happened, for the report.
+#[derive(Default)]
+struct Notes {
+    has_warned: bool,
+    orphans: Vec<Provider>,
+    reused: Vec<Package>,
+    published: Vec<Package>,
+    unshared: Vec<Package>,
+}
+
+impl Notes {
+    /// A troubled cache gets one warning in a run: the later ones mostly have the same cause.
+    fn warn(&mut self, text: &str) {
+        if std::mem::replace(&mut self.has_warned, true) { debug!("{text}") } else { say!("{text}") }
+    }
+}
+
+pub struct Guard {
+    site: Site,
+    protection: Option<Protection>,
+    is_upgrade: bool,
+    notes: Notes,
+}
+
+impl Guard {
+    /// `None` if there is nothing to guard. Fails only if the run is cancelled during a wait.
+    pub fn prepare(
+        mode: CacheMode,
+        invocation: &Invocation,
+        engine: &Engine,
+        pause: Pause,
+    ) -> Result<Option<Self>, Cause> {
+        // With a bad `-chdir` the engine fails, and tfleash must not create the directory for it.
+        if mode == CacheMode::Off || !invocation.installs_providers() || !invocation.dir.is_dir() {
+            return Ok(None);
+        }
+        let dir = invocation.dir.clone();
+        let site = Site {
+            data_dir: locate::data_dir(&dir),
+            config: CliConfig::load(engine.is_opentofu()),
+            lock_file: LockFile::load(&dir),
+            dir,
+        };
+        let mut guard =
+            Self { site, protection: None, is_upgrade: invocation.is_on("upgrade"), notes: Notes::default() };
+        if let Some(why) = guard.site.config.unread.as_ref().or(guard.site.lock_file.unread.as_ref()) {
+            guard.notes.warn(&format!("{why}, so tfleash has not read it; the engine decides what it means"));
+        }
+
+        let mut holders = guard.holders();
+        holders.retain(|holder| {
+            let Some(orphan) = holder.as_orphan().filter(Provider::kill_and_wait) else { return true };
+            say!("killed the orphaned {orphan}: its engine has gone, and it still held its binary");
+            guard.notes.orphans.push(orphan);
+            false
+        });
+        if mode == CacheMode::Protect {
+            if invocation.command == "init" {
+                stage::mend(&guard.site.data_dir);
+            }
+            guard.protection = Protection::begin(&guard.site, invocation, engine, pause, &mut guard.notes)?;
+        }
+        if let Some(holders) = guard.in_the_way(holders) {
+            guard.notes.warn(&format!(
+                "in use by another run: {holders}; if this command installs it again, it fails with \"text file busy\""
+            ));
+        }
+        Ok(Some(guard))
+    }
+
+    pub fn redirect(&self, command: &mut Command) {
+        if let Some(protection) = &self.protection {
+            command.env("TF_PLUGIN_CACHE_DIR", protection.stage_path());
+        }
+    }
+
+    pub fn finish(mut self, record: &mut Record) {
+        let has_failed = record.outcome() == Outcome::Completed && !record.engine_succeeded();
+        if has_failed && let Some(holders) = self.in_the_way(self.holders()) {
+            say!("if that failed with \"text file busy\", the file is held by {holders}");
+            say!(
+                "wait for that run to end or cancel it, then try again; with a plugin cache, TFLEASH_CACHE=protect avoids the conflict"
+            );
+        }
+        let mode = if self.protection.is_some() { "protect" } else { "warn" };
+        if let Some(protection) = self.protection {
+            protection.end(&self.site, record.engine_succeeded(), &mut self.notes);
+        }
+        let Notes { orphans, reused, published, unshared, .. } = self.notes;
+        let names = |packages: Vec<Package>| packages.iter().map(Package::to_string).collect::<Value>();
+        if self.site.config.cache.is_some() {
+            record.cache = json!({"mode": mode, "reused": names(reused), "published": names(published), "unshared": names(unshared)});
+        }
+        record.note_sweep(orphans);
+    }
+
+    /// The cache, if there is one, and the data directory's providers, with links resolved.
+    fn roots(&self) -> [Option<PathBuf>; 2] {
+        let cache = self.site.config.cache.as_ref().map(|(given, _)| self.site.dir.join(given));
+        [cache, Some(self.site.data_dir.clone())].map(|dir| dir?.canonicalize().ok())
+    }
+
+    fn holders(&self) -> Vec<Holder> {
+        let roots = self.roots();
+        let roots: Vec<&Path> = roots.iter().flatten().map(PathBuf::as_path).collect();
+        if roots.is_empty() { Vec::new() } else { Holder::under(&roots) }
+    }
+
+    /// Names those of `holders` whose file the engine may write in place.
+    fn in_the_way(&self, mut holders: Vec<Holder>) -> Option<String> {
+        let [cache, data_dir] = self.roots();
+        let lock_file = &self.site.lock_file;
+        let root = if self.site.config.cache.is_some() { cache } else { data_dir.map(|dir| dir.join("providers")) };
+        let root = root.filter(|_| self.protection.is_none())?;
+        holders.retain(|holder| {
+            Package::containing(&root, &holder.file).is_some_and(|package| match lock_file.names(&package) {
+                true => !lock_file
+                    .accepts(&package, || Contents::of(&root.join(package.path())).and_then(|it| it.h1()).ok()),
+                false => self.is_upgrade || !lock_file.exists,
+            })
+        });
+        (!holders.is_empty()).then(|| holders.iter().map(Holder::to_string).collect::<Vec<_>>().join(", "))
+    }
+}

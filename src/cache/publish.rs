@@ -1,0 +1,98 @@
+//! Putting a whole package into the shared cache in one step.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::Path;
+
+use walkdir::WalkDir;
+
+use super::hash::Contents;
+use super::lock_file::LockFile;
+use super::package::Package;
+use super::store::Store;
+use crate::sys::io::has_record_lock;
+use crate::sys::os;
+
+pub enum Published {
+    /// The cache has it already.
+    Before,
+    /// The cache's copy was checked against the staged one, whose `h1:` this is, and is the same.
+    Same(String),
+    Now(String),
+}
+
+/// Makes the cache's entry for `package` equal to `staged`, which stays as it is.
+pub fn publish(store: &Store, package: &Package, staged: &Path, lock_file: &LockFile) -> io::Result<Published> {
+    let entry = store.entry(package);
+    // A seed, or a link into an unpacked mirror that is the cache itself.
+    if staged.is_symlink() && staged.canonicalize()? == entry.canonicalize().unwrap_or_default() {
+        return Ok(Published::Before);
+    }
+    store.make_dirs(Path::new(package.release()))?;
+    if lock_file.accepts(package, || store.hash(package)) {
+        return Ok(Published::Before);
+    }
+    let h1 = Contents::of(staged)?.h1()?;
+    let is_same = || store.hash(package).as_ref() == Some(&h1);
+    if is_same() {
+        return Ok(Published::Same(h1));
+    }
+
+    let scratch = store.scratch()?;
+    let new = scratch.path().join("new");
+    clone_tree(staged, &new, |path, mask| store.share(path, mask))?;
+    // Again, as a prune may have removed the empty folders meanwhile.
+    store.make_dirs(Path::new(package.release()))?;
+    match fs::rename(&new, &entry) {
+        Ok(()) => {}
+        Err(error) if entry.symlink_metadata().is_err() => return Err(error),
+        // Another job got there first.
+        Err(_) if is_same() => return Ok(Published::Same(h1)),
+        Err(_) => replace(&entry, &new, &scratch.path().join("old"))?,
+    }
+    Ok(Published::Now(h1))
+}
+
+/// A provider that runs from the old entry keeps its inode.
+fn replace(entry: &Path, new: &Path, aside: &Path) -> io::Result<()> {
+    // OpenTofu 1.10 and later lock this file while they install in place.
+    if File::open(entry.with_added_extension("lock")).is_ok_and(|lock| has_record_lock(&lock)) {
+        return Err(io::Error::other("a bare engine is installing it there"));
+    }
+    if os::exchange(new, entry).is_ok() {
+        return Ok(());
+    }
+    // Network filesystems cannot exchange. The entry is then missing for an instant, but never partial.
+    fs::rename(entry, aside)?;
+    fs::rename(new, entry).inspect_err(|_| drop(fs::rename(aside, entry)))
+}
+
+/// Repeats the folder or link `from` as `to`, by hard links where that gives what a copy would.
+///
+/// `share` gets each new path, and the rights that it may be given.
+pub fn clone_tree(from: &Path, to: &Path, share: impl Fn(&Path, u32)) -> io::Result<()> {
+    for entry in WalkDir::new(from).follow_root_links(false) {
+        let entry = entry?;
+        let relative = entry.path().strip_prefix(from).map_err(io::Error::other)?;
+        let copy = if entry.depth() == 0 { to.to_owned() } else { to.join(relative) };
+        let original = entry.path().symlink_metadata()?;
+        if original.is_symlink() {
+            symlink(entry.path().read_link()?, &copy)?;
+        } else if original.is_dir() {
+            DirBuilder::new().mode(original.mode() & 0o777).create(&copy)?;
+            share(&copy, !0);
+        } else if original.is_file() {
+            // A copy takes the group of a set-group-ID folder, and a hard link does not.
+            if original.gid() != to.metadata()?.gid() || fs::hard_link(entry.path(), &copy).is_err() {
+                fs::copy(entry.path(), &copy)?;
+                // A network filesystem may report a full disk only here.
+                File::open(&copy)?.sync_all()?;
+            }
+            share(&copy, if original.mode() & 0o100 != 0 { 0o055 } else { 0o044 });
+        } else {
+            return Err(ErrorKind::InvalidData.into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! The stage: a private cache in the data directory, and the links that the engine makes into it.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::package::Package;
+use super::publish::clone_tree;
+use super::scratch::Scratch;
+
+pub struct Stage {
+    scratch: Scratch,
+    /// The folders that were made to hold it, innermost first.
+    made: Vec<PathBuf>,
+}
+
+/// A link in the data directory that points into the stage.
+pub struct Link {
+    pub path: PathBuf,
+    target: PathBuf,
+    /// Whether the engine resolved the cache's path before it wrote the link. Terraform does, OpenTofu does not.
+    pub is_resolved: bool,
+}
+
+impl Stage {
+    pub fn create(parent: &Path) -> io::Result<Self> {
+        let made = parent.ancestors().take_while(|dir| !dir.exists()).map(Path::to_owned).collect();
+        let stage = Self { scratch: Scratch::create(parent)?, made };
+        fs::create_dir(stage.root())?;
+        symlink("cache", stage.door())?;
+        Ok(stage)
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.scratch.path().join("cache")
+    }
+
+    /// The path that the engine is given. It is a link, which shows whether this engine resolves one.
+    pub fn door(&self) -> PathBuf {
+        self.scratch.path().join("door")
+    }
+
+    pub fn entry(&self, package: &Package) -> PathBuf {
+        self.root().join(package.path())
+    }
+
+    /// The link has to be at `OS_ARCH`: the engine overlooks one further up, and writes through it.
+    pub fn seed(&self, package: &Package, cached: &Path) -> io::Result<()> {
+        fs::create_dir_all(self.root().join(package.release()))?;
+        symlink(cached, self.entry(package))
+    }
+
+    /// `path`, if it is a link into this stage.
+    pub fn link_from(&self, path: PathBuf) -> Option<Link> {
+        let target = path.read_link().ok().filter(|target| target.starts_with(self.scratch.path()))?;
+        Some(Link { path, is_resolved: !target.starts_with(self.door()), target })
+    }
+
+    pub fn remove(self) {
+        drop(self.scratch);
+        for dir in &self.made {
+            let _ = fs::remove_dir(dir);
+        }
+    }
+
+    pub fn keep(self) {
+        self.scratch.keep();
+    }
+}
+
+impl Link {
+    pub fn point_at(&self, shared: &Path) -> io::Result<()> {
+        self.replace_with(|new| symlink(shared, new))
+    }
+
+    /// Puts the package itself in the link's place, as an init without a cache would.
+    pub fn make_private(&self) -> io::Result<()> {
+        self.replace_with(|new| {
+            clone_tree(&self.target, new, |_, _| {})?;
+            // A folder cannot be renamed over a link.
+            if new.is_symlink() || !self.is_unchanged() { Ok(()) } else { fs::remove_file(&self.path) }
+        })
+    }
+
+    /// Another init in the same directory may have made the link its own.
+    fn is_unchanged(&self) -> bool {
+        self.path.read_link().is_ok_and(|target| target == self.target)
+    }
+
+    fn replace_with(&self, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+        let new = self.path.with_file_name(format!(".tfleash-{}", std::process::id()));
+        let _ = fs::remove_dir_all(&new);
+        let is_ours = || self.is_unchanged() || self.path.symlink_metadata().is_err();
+        let replaced = make(&new).and_then(|()| if is_ours() { fs::rename(&new, &self.path) } else { Ok(()) });
+        let _ = fs::remove_dir_all(&new);
+        replaced
+    }
+}
+
+/// Each package in `data_dir`, with its path. Terraform 0.13 keeps them under `plugins`.
+pub fn installed(data_dir: &Path) -> Vec<(Package, PathBuf)> {
+    let in_folder =
+        |root: PathBuf| Package::list(&root, "").into_iter().map(move |package| (root.join(package.path()), package));
+    ["providers", "plugins"]
+        .into_iter()
+        .flat_map(|folder| in_folder(data_dir.join(folder)))
+        .map(|(path, package)| (package, path))
+        .collect()
+}
+
+/// Clears the stages of killed inits, and the links that lead nowhere, so that the engine makes them anew.
+pub fn mend(data_dir: &Path) {
+    Scratch::clear_abandoned(data_dir);
+    for (_, path) in installed(data_dir) {
+        let Ok(target) = path.read_link() else { continue };
+        // Asked twice: a parallel init may point the link away from its stage, and delete that, in between.
+        if matches!(path.try_exists(), Ok(false)) && path.read_link().is_ok_and(|now| now == target) {
+            let _ = fs::remove_file(path);
+        }
+    }
+}

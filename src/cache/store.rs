@@ -1,0 +1,193 @@
+//! The shared cache, and tfleash's own files under `.tfleash/` in it. `docs/cache.md` gives their format.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+
+use super::hash::Contents;
+use super::package::Package;
+use super::scratch::Scratch;
+
+const OWN: &str = ".tfleash";
+const HASHES: &str = "hashes";
+const USED: &str = "used";
+const DOWNLOADS: &str = "downloads";
+/// The pin of an init that may use any package.
+const EVERYTHING: &str = "all";
+
+pub struct Store {
+    /// With every link resolved, as in the process table.
+    pub root: PathBuf,
+    /// The rights that the root gives beyond its owner. What tfleash creates gets them too, whatever the
+    /// umask, or the first user of a shared cache would lock the others out.
+    shared_mode: u32,
+}
+
+impl Store {
+    pub fn open(dir: &Path) -> io::Result<Self> {
+        let root = dir.canonicalize()?;
+        let mode = root.metadata()?.mode();
+        let if_writable = |bit: u32, rights: u32| if mode & bit != 0 { mode & rights } else { 0 };
+        Ok(Self { root, shared_mode: if_writable(0o020, 0o2070) | if_writable(0o002, 0o1007) })
+    }
+
+    pub fn entry(&self, package: &Package) -> PathBuf {
+        self.root.join(package.path())
+    }
+
+    /// Adds those of the shared rights that `mask` lets through. Only the owner can, and needs to.
+    pub fn share(&self, path: &Path, mask: u32) {
+        if let Some(it) =
+            path.symlink_metadata().ok().filter(|it| !it.is_symlink() && self.shared_mode & mask & !it.mode() != 0)
+        {
+            let _ = fs::set_permissions(path, Permissions::from_mode(it.mode() | (self.shared_mode & mask)));
+        }
+    }
+
+    /// Creates the folders of `relative`. Refuses to go through a link, which could lead out of the cache.
+    pub fn make_dirs(&self, relative: &Path) -> io::Result<PathBuf> {
+        let mut dir = self.root.clone();
+        for part in relative {
+            dir.push(part);
+            match DirBuilder::new().mode(0o755).create(&dir) {
+                Ok(()) => self.share(&dir, !0),
+                Err(_) if dir.is_symlink() => return Err(io::Error::other("a folder in it is a link")),
+                Err(_) if dir.is_dir() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(dir)
+    }
+
+    fn own_path(&self, folder: &str, key: &str) -> PathBuf {
+        self.root.join(OWN).join(folder).join(key)
+    }
+
+    fn own_file(&self, folder: &str, key: &str) -> io::Result<File> {
+        let path = self.make_dirs(&Path::new(OWN).join(folder))?.join(key);
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .open(&path)?;
+        self.share(&path, 0o666);
+        Ok(file)
+    }
+
+    /// A private folder on the cache's filesystem.
+    pub fn scratch(&self) -> io::Result<Scratch> {
+        let parent = self.make_dirs(&Path::new(OWN).join("tmp"))?;
+        Scratch::clear_abandoned(&parent);
+        let scratch = Scratch::create(&parent)?;
+        self.share(scratch.path(), !0);
+        self.share(&scratch.lock_path(), 0o666);
+        Ok(scratch)
+    }
+
+    fn note(&self, package: &Package) -> Value {
+        let mut text = Vec::new();
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .open(self.own_path(HASHES, &package.key()));
+        let _ = file.and_then(|file| file.take(4096).read_to_end(&mut text));
+        serde_json::from_slice(&text).unwrap_or_default()
+    }
+
+    /// Written in place: a torn note does not parse, which costs only reading the package again.
+    fn write_note(&self, package: &Package, contents: &Contents, h1: &str, published: Value) {
+        let note = json!({"version": 1, "identity": contents.identity(), "h1": h1, "published": published});
+        let _ = self.own_file(HASHES, &package.key()).and_then(|mut file| {
+            file.set_len(0)?;
+            file.write_all(note.to_string().as_bytes())
+        });
+    }
+
+    /// The entry's `h1:`, read from its files only if they have changed. `None` if it cannot be run.
+    pub fn hash(&self, package: &Package) -> Option<String> {
+        let contents = self.runnable(package)?;
+        let note = self.note(package);
+        if let Some(h1) = note["h1"].as_str().filter(|_| note["identity"] == contents.identity()) {
+            return Some(h1.to_owned());
+        }
+        let h1 = contents.h1().ok()?;
+        self.write_note(package, &contents, &h1, note["published"].clone());
+        Some(h1)
+    }
+
+    fn runnable(&self, package: &Package) -> Option<Contents> {
+        Contents::of(&self.entry(package))
+            .ok()
+            .filter(|contents| contents.binary().is_some_and(|binary| binary.len() > 0))
+    }
+
+    /// Records that the entry has just been found, or made, equal to a fresh install.
+    pub fn note_published(&self, package: &Package, h1: &str) {
+        if let Some(contents) = self.runnable(package) {
+            self.write_note(package, &contents, h1, h1.into());
+        }
+    }
+
+    /// For an entry that no lock file vouches for: false if it cannot be run, or is not what was published.
+    pub fn seems_whole(&self, package: &Package) -> bool {
+        match self.note(package)["published"].as_str() {
+            Some(published) => self.hash(package).is_some_and(|h1| h1 == published),
+            None => self.runnable(package).is_some(),
+        }
+    }
+
+    /// The file whose lock gives the right to download `package`.
+    pub fn download_lock(&self, package: &Package) -> io::Result<File> {
+        self.own_file(DOWNLOADS, &package.key())
+    }
+
+    /// Keeps `prune` from `package`, or from every package, for as long as the result is open.
+    pub fn pin(&self, package: Option<&Package>) -> Option<File> {
+        let file = self.own_file(USED, &package.map_or(EVERYTHING.to_owned(), Package::key)).ok()?;
+        // `prune` holds the lock for one rename. If it is stopped just then, the init goes on without.
+        for _ in 0..200 {
+            if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Some(file)
+    }
+
+    /// Keeps inits from pinning `package` for as long as the result is open. `None` if one has it pinned.
+    pub fn exclude_inits(&self, package: &Package) -> Option<Vec<File>> {
+        let files = [EVERYTHING.to_owned(), package.key()].into_iter().filter_map(|key| self.own_file(USED, &key).ok());
+        files.map(|file| (!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then_some(file)).collect()
+    }
+
+    /// By a write, since only a file's owner may set its times.
+    pub fn note_use(&self, package: &Package) {
+        let _ = self.own_file(USED, &package.key()).and_then(|file| file.write_at(b"\n", 0));
+    }
+
+    pub fn last_noted_use(&self, package: &Package) -> Option<SystemTime> {
+        self.own_path(USED, &package.key()).metadata().ok().filter(|it| it.len() > 0)?.modified().ok()
+    }
+
+    /// Takes the entry out of the cache in one step, and deletes it when the result is dropped.
+    pub fn withdraw(&self, package: &Package) -> io::Result<Option<Scratch>> {
+        // A full disk has no room even for a scratch folder, and is just when people prune.
+        let scratch = match self.scratch() {
+            Ok(scratch) => fs::rename(self.entry(package), scratch.path().join("old")).map(|()| Some(scratch))?,
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                fs::remove_dir_all(self.entry(package)).map(|()| None)?
+            }
+            Err(error) => return Err(error),
+        };
+        for parent in package.path().ancestors().skip(1).take(4) {
+            let _ = fs::remove_dir(self.root.join(parent));
+        }
+        Ok(scratch)
+    }
+}

@@ -1,0 +1,205 @@
+//! `tfleash self cache list` and `prune`
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+use serde_json::{Value, json};
+
+use super::meter::Meter;
+use super::{print, print_json};
+use crate::cache::hash::Contents;
+use crate::cache::holders::Holder;
+use crate::cache::locate::CliConfig;
+use crate::cache::package::Package;
+use crate::cache::store::Store;
+use crate::config::Settings;
+use crate::engine::Engine;
+use crate::sys::os;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// The cache, if not the one that the engine is set to use
+    #[arg(long, global = true)]
+    dir: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show each package with its size, its last use and the processes that run it
+    List,
+    /// Remove packages, but none that a visible process is running or an init is using
+    Prune(Prune),
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
+struct Prune {
+    /// Remove what has not been used for this long, such as 30d or 12h
+    #[arg(long, group = "limit", value_name = "AGE", value_parser = age)]
+    older_than: Option<Duration>,
+    /// Remove the least recently used until the rest fits, such as 5GB or 500MiB
+    #[arg(long, group = "limit", value_name = "SIZE", value_parser = size)]
+    max_size: Option<u64>,
+    /// Only say what would be removed
+    #[arg(long)]
+    dry_run: bool,
+}
+
+// A number without a unit is refused by both, as a wrong guess would empty the cache.
+
+fn age(text: &str) -> Result<Duration> {
+    ensure!(!text.trim().ends_with('M'), "write `min` or `months`");
+    humantime::parse_duration(&text.trim().to_lowercase()).ok().context("use a number and a unit, such as 30d or 12h")
+}
+
+fn size(text: &str) -> Result<u64> {
+    let has_unit = text.trim() == "0" || text.contains(char::is_alphabetic);
+    let parsed = text.trim().parse::<ByteSize>().ok().filter(|_| has_unit);
+    Ok(parsed.context("use a number and a unit, such as 5GB or 500MiB")?.as_u64())
+}
+
+struct Entry {
+    package: Package,
+    /// Of its own files: a link into a mirror takes no room.
+    size: u64,
+    last_use: SystemTime,
+    /// With links resolved.
+    real_path: PathBuf,
+}
+
+impl Entry {
+    fn read(store: &Store, package: Package) -> Self {
+        let path = store.entry(&package);
+        let contents = Contents::of(&path).ok();
+        let installed = path.symlink_metadata().and_then(|it| it.modified()).ok();
+        // The access time also shows plans, and bare engines, where the filesystem keeps one.
+        let run = contents.as_ref().and_then(|it| it.binary()?.accessed().ok());
+        let last_use = [store.last_noted_use(&package), installed, run]
+            .into_iter()
+            .flatten()
+            .fold(SystemTime::UNIX_EPOCH, Ord::max);
+        let size = contents.filter(|_| !path.is_symlink()).map_or(0, |it| it.size());
+        Self {
+            package,
+            size,
+            last_use: last_use.min(SystemTime::now()),
+            real_path: path.canonicalize().unwrap_or(path),
+        }
+    }
+
+    fn to_json(&self, key: &str, value: impl Into<Value>) -> Value {
+        let last_use = humantime::format_rfc3339_seconds(self.last_use).to_string();
+        json!({"package": self.package.to_string(), "size": self.size, "last_use": last_use, key: value.into()})
+    }
+}
+
+pub fn run(invoked: &Path, args: &Args) -> Result<bool> {
+    let dir = args.dir.clone().map_or_else(|| configured(invoked), Ok)?;
+    let store = Store::open(&dir).with_context(|| format!("cannot open the plugin cache {}", dir.display()))?;
+    store.root.read_dir().with_context(|| format!("cannot read the plugin cache {}", dir.display()))?;
+    let packages = Package::list(&store.root, "");
+    let mut meter = Meter::new("reading package", packages.len());
+    let entries = packages.into_iter().inspect(|_| meter.tick()).map(|package| Entry::read(&store, package)).collect();
+    drop(meter);
+    match &args.action {
+        Action::List => Ok(list(&store, entries, args.json)),
+        Action::Prune(limits) => prune(&store, entries, limits, args.json),
+    }
+}
+
+fn configured(invoked: &Path) -> Result<PathBuf> {
+    let engine = Engine::find(invoked, &[], Settings::read().0.binary.as_deref());
+    let config = CliConfig::load(engine.is_ok_and(|engine| engine.is_opentofu()));
+    match (config.cache, config.unread) {
+        (Some((dir, _)), _) => Ok(dir),
+        (None, Some(why)) => bail!("{why}; name the cache with --dir"),
+        (None, None) => bail!("no plugin cache is configured; set TF_PLUGIN_CACHE_DIR, or name one with --dir"),
+    }
+}
+
+fn list(store: &Store, entries: Vec<Entry>, as_json: bool) -> bool {
+    let processes = Holder::under(&[Path::new("/")]);
+    let holders = |entry: &Entry| -> Vec<i32> {
+        processes.iter().filter(|it| it.file.starts_with(&entry.real_path)).map(|it| it.process.pid.as_raw()).collect()
+    };
+    let total: u64 = entries.iter().map(|entry| entry.size).sum();
+    if as_json {
+        let packages: Value = entries.iter().map(|entry| entry.to_json("holders", holders(entry))).collect();
+        return print_json(&json!({"cache": store.root.to_string_lossy(), "size": total, "packages": packages}));
+    }
+    let width = entries.iter().map(|entry| entry.package.to_string().len()).fold(7, Ord::max);
+    print(&format!("{:<width$}  {:>10}  {:<20}  HOLDERS", "PACKAGE", "SIZE", "LAST USE"));
+    for entry in &entries {
+        let pids: Vec<String> = holders(entry).iter().map(i32::to_string).collect();
+        let (size, last_use) = (ByteSize(entry.size).to_string(), humantime::format_rfc3339_seconds(entry.last_use));
+        print(format!("{:<width$}  {size:>10}  {last_use}  {}", entry.package, pids.join(",")).trim_end());
+    }
+    print(&format!("{} in {}", ByteSize(total), store.root.display()))
+}
+
+fn prune(store: &Store, mut entries: Vec<Entry>, limits: &Prune, as_json: bool) -> Result<bool> {
+    ensure!(os::can_see_processes(), "cannot tell which packages are running: mount /proc for this PID namespace");
+    entries.sort_by_key(|entry| entry.last_use);
+    let mut total: u64 = entries.iter().map(|entry| entry.size).sum();
+    let (mut results, mut all_is_well) = (Vec::new(), true);
+    let mut meter = Meter::new("pruning package", entries.len());
+    for entry in &entries {
+        meter.tick();
+        let is_old = limits.older_than.is_some_and(|age| entry.last_use.elapsed().unwrap_or_default() >= age);
+        if is_old || limits.max_size.is_some_and(|most| total > most) {
+            let kept = remove(store, entry, limits.dry_run).unwrap_or_else(|error| {
+                all_is_well = false;
+                Some(error.to_string())
+            });
+            total -= if kept.is_none() { entry.size } else { 0 };
+            results.push((entry, kept));
+        }
+    }
+    drop(meter);
+
+    if as_json {
+        let select = |is_kept: bool| {
+            results
+                .iter()
+                .filter(|(_, why)| why.is_some() == is_kept)
+                .map(|(entry, why)| entry.to_json("reason", why.clone()))
+                .collect::<Value>()
+        };
+        return Ok(print_json(
+            &json!({"dry_run": limits.dry_run, "removed": select(false), "kept": select(true), "size": total}),
+        ) && all_is_well);
+    }
+    let (removed, left) = if limits.dry_run { ("would remove", "would be left") } else { ("removed", "left") };
+    for (entry, kept) in results {
+        print(&match kept {
+            Some(why) => format!("kept {}: {why}", entry.package),
+            None => format!("{removed} {} ({})", entry.package, ByteSize(entry.size)),
+        });
+    }
+    Ok(print(&format!("{} {left} in {}", ByteSize(total), store.root.display())) && all_is_well)
+}
+
+/// Returns why the entry has to stay, if it does.
+fn remove(store: &Store, entry: &Entry, dry_run: bool) -> std::io::Result<Option<String>> {
+    if let Some(holder) = Holder::under(&[&entry.real_path]).first() {
+        return Ok(Some(format!("pid {} is running it", holder.process.pid)));
+    }
+    let Some(exclusion) = store.exclude_inits(&entry.package) else {
+        return Ok(Some("an init is using it".to_owned()));
+    };
+    if store.last_noted_use(&entry.package).is_some_and(|at| at > entry.last_use && at <= SystemTime::now()) {
+        return Ok(Some("an init has just used it".to_owned()));
+    }
+    let withdrawn = if dry_run { None } else { store.withdraw(&entry.package)? };
+    // Inits need not wait for the deletion.
+    drop(exclusion);
+    drop(withdrawn);
+    Ok(None)
+}

@@ -1,0 +1,207 @@
+//! `tfleash self doctor`: what tfleash would do here, and what stands in its way.
+
+use std::path::Path;
+
+use nix::sys::signal::Signal;
+use nix::unistd::{AccessFlags, access};
+use serde_json::{Map, Value, json};
+
+use super::{print, print_json, reap};
+use crate::cache::holders::Holder;
+use crate::cache::locate::CliConfig;
+use crate::config::{SETTINGS, Settings};
+use crate::engine::{Engine, TRAIL_VARIABLE};
+use crate::host::Host;
+use crate::ladder::{Cause, Class, Ladder, Step, Times};
+use crate::message::span;
+use crate::provider;
+use crate::rescue::disconnect;
+use crate::supervise::script;
+use crate::sys::os;
+
+/// Each finding in both forms.
+#[derive(Default)]
+struct Findings {
+    lines: Vec<String>,
+    json: Map<String, Value>,
+    problems: Vec<(String, String)>,
+}
+
+impl Findings {
+    fn add(&mut self, key: &str, text: &str, value: Value) {
+        self.lines.push(format!("{:<12}{text}", format!("{key}:")));
+        self.json.insert(key.to_owned(), value);
+    }
+
+    fn problem(&mut self, what: impl Into<String>, fix: impl Into<String>) {
+        self.problems.push((what.into(), fix.into()));
+    }
+}
+
+/// Returns whether no problem was found.
+pub fn run(invoked: &Path, as_json: bool) -> bool {
+    let mut found = Findings::default();
+    found.add("tfleash", env!("CARGO_PKG_VERSION"), env!("CARGO_PKG_VERSION").into());
+    let settings = check_settings(&mut found);
+    let engine = check_engine(&mut found, invoked, &settings);
+    check_cache(&mut found, &settings, engine.is_some_and(|engine| engine.is_opentofu()));
+    check_orphans(&mut found);
+    let disconnects = check_disconnect(&mut found, &settings);
+    show_host_and_ladders(&mut found, &settings, disconnects);
+
+    let Findings { mut lines, mut json, problems } = found;
+    if as_json {
+        json.insert(
+            "problems".to_owned(),
+            problems.iter().map(|(what, fix)| json!({"problem": what, "fix": fix})).collect(),
+        );
+        return print_json(&json.into()) && problems.is_empty();
+    }
+    lines.extend(
+        problems
+            .iter()
+            .flat_map(|(what, fix)| [String::new(), format!("problem:    {what}"), format!("fix:        {fix}")]),
+    );
+    lines.extend(problems.is_empty().then(|| [String::new(), "no problems found".to_owned()]).into_iter().flatten());
+    lines.iter().all(|line| print(line)) && problems.is_empty()
+}
+
+fn check_settings(found: &mut Findings) -> Settings {
+    let (settings, problems) = Settings::read();
+    for problem in problems {
+        found.problem(problem, "correct it or unset it; until then tfleash exits 125");
+    }
+    let is_known = |name: &str| {
+        SETTINGS.iter().any(|setting| setting.0 == name) || [TRAIL_VARIABLE, script::VARIABLE].contains(&name)
+    };
+    let names = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
+    for name in names.filter(|name| name.to_uppercase().starts_with("TFLEASH_") && !is_known(name)) {
+        found.problem(
+            format!("{name} is not a setting, and has no effect"),
+            "check its spelling against `tfleash self help`",
+        );
+    }
+    if settings.off {
+        found.problem("TFLEASH_OFF is on, so no run is supervised", "unset it");
+    }
+    if let Some(report) = &settings.report {
+        let place = if report.exists() { report.clone() } else { Path::new(".").join(report).with_file_name("") };
+        if report.is_dir() || access(&place, AccessFlags::W_OK).is_err() {
+            found.problem("the file that TFLEASH_REPORT names cannot be written", "name a file in a writable folder");
+        }
+    }
+    settings
+}
+
+fn check_engine(found: &mut Findings, invoked: &Path, settings: &Settings) -> Option<Engine> {
+    let engine = Engine::find(invoked, &[], settings.binary.as_deref()).inspect_err(|failure| {
+        found.add("engine", "none", Value::Null);
+        found.problem(&failure.text, "install terraform or tofu, or set TFLEASH_BINARY");
+    });
+    let engine = engine.ok()?;
+    let mut sleep = |length| {
+        std::thread::sleep(length);
+        Ok(())
+    };
+    let version = engine.version(&mut sleep).ok().flatten().map(|version| version.line);
+    let path = engine.path.to_string_lossy();
+    found.add(
+        "engine",
+        &format!("{path} ({})", version.as_deref().unwrap_or("version unknown")),
+        json!({"path": path, "version": version}),
+    );
+    if version.is_none() {
+        found.problem(
+            format!("{path} did not give its version"),
+            "run it with `version` to see why, or set TFLEASH_BINARY",
+        );
+    }
+    Some(engine)
+}
+
+fn check_cache(found: &mut Findings, settings: &Settings, is_opentofu: bool) {
+    let config = CliConfig::load(is_opentofu);
+    if let Some(why) = config.unread {
+        found.problem(why, "make it a small plain file, or set TF_PLUGIN_CACHE_DIR");
+    }
+    let Some((dir, origin)) = config.cache else {
+        found.add("cache", "none configured", Value::Null);
+        return found.add("holders", "none", json!([]));
+    };
+    let (shown, mode) = (dir.to_string_lossy(), format!("{:?}", settings.cache).to_lowercase());
+    let value = json!({"path": shown, "from": origin, "mode": mode, "may_break": config.may_break});
+    found.add("cache", &format!("{shown} (from {origin}; {mode})"), value);
+    if dir.starts_with("~") {
+        found.problem("the engine does not expand ~ in the cache's path", "write $HOME in its place");
+    } else if !dir.is_dir() {
+        found.problem("the cache is not a folder that exists", format!("mkdir -p {}", shell_words::quote(&shown)));
+    } else if access(&dir, AccessFlags::W_OK | AccessFlags::X_OK).is_err() {
+        found.problem(
+            "the cache is not writable, so each directory keeps its own copy of what it lacks",
+            "give this user write access",
+        );
+    }
+    let holders = dir.canonicalize().map(|root| Holder::under(&[&root])).unwrap_or_default();
+    let text = holders.iter().map(Holder::to_string).collect::<Vec<_>>().join(", ");
+    let value =
+        holders.iter().map(|it| json!({"pid": it.process.pid.as_raw(), "file": it.file.to_string_lossy()})).collect();
+    found.add("holders", if holders.is_empty() { "none" } else { &text }, value);
+}
+
+fn check_orphans(found: &mut Findings) {
+    if !os::can_see_processes() {
+        found.problem("processes cannot be listed, so no provider can be found", "mount /proc for this PID namespace");
+    }
+    let orphans = reap::orphans();
+    let text = provider::list(&orphans);
+    let value = orphans.iter().map(|it| json!({"pid": it.process.pid.as_raw(), "name": it.name()})).collect();
+    found.add("orphans", if orphans.is_empty() { "none" } else { &text }, value);
+    if !orphans.is_empty() {
+        found.problem(format!("providers have outlived their engine: {text}"), "tfleash self reap");
+    }
+}
+
+fn check_disconnect(found: &mut Findings, settings: &Settings) -> bool {
+    let verdict = disconnect::is_permitted();
+    let text = match &verdict {
+        _ if !settings.disconnect => "off".to_owned(),
+        Ok(()) => "permitted".to_owned(),
+        Err(error) => format!("not permitted ({error})"),
+    };
+    found.add("disconnect", &text, json!({"enabled": settings.disconnect, "permitted": verdict.is_ok()}));
+    if settings.disconnect && verdict.is_err() && os::NAME == "linux" {
+        let fix = "grant CAP_SYS_PTRACE (docker run --cap-add SYS_PTRACE), or accept it with TFLEASH_DISCONNECT=off";
+        found.problem("without the disconnect step, a resource whose provider is stuck can be missing from state", fix);
+    }
+    settings.disconnect && verdict.is_ok()
+}
+
+fn show_host_and_ladders(found: &mut Findings, settings: &Settings, disconnects: bool) {
+    let host = Host::detect();
+    let (times, follows) = (Times::new(settings, &host), host.follows_parent(settings));
+    let text = format!(
+        "{}; budget {}; follow parent {}",
+        host.name,
+        times.budget.map_or("none".to_owned(), span),
+        if follows { "on" } else { "off" }
+    );
+    let budget = times.budget.map(|budget| budget.as_millis() as u64);
+    found.add("host", &text, json!({"name": host.name, "budget_ms": budget, "follow_parent": follows}));
+
+    let mut ladders = Map::new();
+    found.lines.push("ladder:     each step's time after a SIGTERM, if the engine never stops".to_owned());
+    for (example, class) in
+        [("apply", Class::Writes), ("test", Class::Test), ("plan", Class::Reads), ("show", Class::Deaf)]
+    {
+        let steps = Ladder::new(class, times)
+            .rehearse(Cause::Signal(Signal::SIGTERM), |step| step != Step::Disconnect || disconnects);
+        let text: Vec<String> =
+            steps.iter().map(|&(step, at)| format!("{} {}", step.key().replace('_', " "), span(at))).collect();
+        found.lines.push(format!("  {example:<10}{}", text.join(", ")));
+        ladders.insert(
+            example.to_owned(),
+            steps.iter().map(|(step, at)| json!({"step": step.key(), "at_ms": at.as_millis() as u64})).collect(),
+        );
+    }
+    found.json.insert("ladder".to_owned(), ladders.into());
+}

@@ -1,0 +1,207 @@
+//! The `TFLEASH_*` settings, read as people type them.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::failure::Failure;
+use crate::message::Level;
+
+/// Name, default and meaning of each setting.
+#[rustfmt::skip]
+pub const SETTINGS: [(&str, &str, &str); 11] = [
+    ("TFLEASH_BINARY",        "found",   "the engine, by path or name"),
+    ("TFLEASH_GRACE",         "3m",      "how long the first interrupt gets; `never` turns timed escalation off"),
+    ("TFLEASH_KILL_AFTER",    "10s",     "how long the second interrupt gets; by default no longer than the grace"),
+    ("TFLEASH_BUDGET",        "by host", "time from the host's cancel to its SIGKILL; the ladder shrinks to fit"),
+    ("TFLEASH_TIMEOUT",       "none",    "a deadline for the run; passing it is a cancel"),
+    ("TFLEASH_FOLLOW_PARENT", "by host", "the death of the caller, or of a process above it, is a cancel"),
+    ("TFLEASH_DISCONNECT",    "on",      "cut a stuck provider off from the network before killing it"),
+    ("TFLEASH_CACHE",         "protect", "`protect`, `warn` (check and reap only) or `off`"),
+    ("TFLEASH_REPORT",        "none",    "a file to which each supervised run appends one JSON line"),
+    ("TFLEASH_LOG",           "normal",  "`quiet`, `normal` or `debug`"),
+    ("TFLEASH_OFF",           "off",     "run the engine directly, for every command"),
+];
+
+/// Keeps all arithmetic on times far from overflow.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    Never,
+    After(Duration),
+}
+
+impl Limit {
+    pub fn duration(self) -> Option<Duration> {
+        match self {
+            Self::Never => None,
+            Self::After(duration) => Some(duration),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CacheMode {
+    Protect,
+    Warn,
+    Off,
+}
+
+/// `None` is a setting that was left to its default.
+#[derive(Debug)]
+pub struct Settings {
+    pub binary: Option<PathBuf>,
+    pub grace: Option<Limit>,
+    pub kill_after: Option<Duration>,
+    pub budget: Option<Limit>,
+    pub timeout: Option<Duration>,
+    pub follow_parent: Option<bool>,
+    pub disconnect: bool,
+    pub cache: CacheMode,
+    pub report: Option<PathBuf>,
+    pub log: Level,
+    pub off: bool,
+}
+
+impl Settings {
+    /// Fails on the first bad value, unless `TFLEASH_OFF` is on: the way out must always work.
+    pub fn from_env() -> Result<Self, Failure> {
+        let (settings, mut problems) = Self::read();
+        match problems.pop() {
+            Some(problem) if !settings.off => Err(Failure::own(problem)),
+            _ => Ok(settings),
+        }
+    }
+
+    /// The settings with each bad value left at its default, and what was wrong with those.
+    pub fn read() -> (Self, Vec<String>) {
+        const SPAN: &str = "a duration of up to a year, such as 90s, 1m30s or 500ms";
+        const LIMIT: &str = "`never`, or a duration of up to a year, such as 90s or 1m30s";
+        const SWITCH: &str = "on or off";
+        let mut env = Reader(Vec::new());
+        let settings = Self {
+            binary: path("TFLEASH_BINARY"),
+            grace: env.get("TFLEASH_GRACE", LIMIT, limit),
+            kill_after: env.get("TFLEASH_KILL_AFTER", SPAN, duration),
+            budget: env.get("TFLEASH_BUDGET", LIMIT, limit_unless_zero),
+            timeout: env.get("TFLEASH_TIMEOUT", LIMIT, limit_unless_zero).and_then(Limit::duration),
+            follow_parent: env.get("TFLEASH_FOLLOW_PARENT", SWITCH, switch),
+            disconnect: env.get("TFLEASH_DISCONNECT", SWITCH, switch).unwrap_or(true),
+            cache: env.get("TFLEASH_CACHE", "protect, warn or off", cache_mode).unwrap_or(CacheMode::Protect),
+            report: path("TFLEASH_REPORT"),
+            log: env.get("TFLEASH_LOG", "quiet, normal or debug", level).unwrap_or(Level::Normal),
+            off: env.get("TFLEASH_OFF", SWITCH, switch).unwrap_or(false),
+        };
+        (settings, env.0)
+    }
+}
+
+/// Collects problems. They never repeat the value, which may be a secret pasted in the wrong place.
+struct Reader(Vec<String>);
+
+impl Reader {
+    fn get<T>(&mut self, name: &str, form: &str, parse: fn(&str) -> Option<T>) -> Option<T> {
+        let parsed = parse(&word(name)?);
+        if parsed.is_none() {
+            self.0.push(format!("{name} is not valid: use {form}"));
+        }
+        parsed
+    }
+}
+
+/// A variable without the spaces, quotes and CR that an env file leaves around it. Empty means unset.
+fn value(name: &str) -> Option<OsString> {
+    let raw = std::env::var_os(name)?;
+    let mut bytes = raw.as_bytes().trim_ascii();
+    while let [b'"', inner @ .., b'"'] | [b'\'', inner @ .., b'\''] = bytes {
+        bytes = inner.trim_ascii();
+    }
+    (!bytes.is_empty()).then(|| OsStr::from_bytes(bytes).to_owned())
+}
+
+/// A variable as lower-case text.
+pub fn word(name: &str) -> Option<String> {
+    Some(value(name)?.to_string_lossy().trim().to_lowercase()).filter(|word| !word.is_empty())
+}
+
+/// No shell expands `~` in an env file or a CI host's settings page.
+fn path(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(value(name)?);
+    match (path.strip_prefix("~"), std::env::var_os("HOME")) {
+        (Ok(rest), Some(home)) => Some(Path::new(&home).join(rest)),
+        _ => Some(path),
+    }
+}
+
+/// A number alone is seconds.
+pub fn duration(text: &str) -> Option<Duration> {
+    let zero = if text.starts_with('.') { "0" } else { "" };
+    let unit = if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') { "s" } else { "" };
+    // humantime would read "1 30s" as 130 seconds.
+    let words: Vec<&str> = text.split_whitespace().collect();
+    let split_number =
+        |pair: &[&str]| !pair[0].ends_with(char::is_alphabetic) && !pair[1].starts_with(char::is_alphabetic);
+    let parsed = humantime::parse_duration(&format!("{zero}{text}{unit}")).ok();
+    parsed.filter(|&duration| duration <= LONGEST && !words.windows(2).any(split_number))
+}
+
+fn limit(text: &str) -> Option<Limit> {
+    match text {
+        "never" | "none" | "off" => Some(Limit::Never),
+        _ => duration(text).map(Limit::After),
+    }
+}
+
+/// As for `timeout(1)`, zero is no limit.
+fn limit_unless_zero(text: &str) -> Option<Limit> {
+    limit(text).map(|limit| if limit == Limit::After(Duration::ZERO) { Limit::Never } else { limit })
+}
+
+pub fn switch(text: &str) -> Option<bool> {
+    match text {
+        "on" | "1" | "true" | "yes" => Some(true),
+        "off" | "0" | "false" | "no" => Some(false),
+        _ => None,
+    }
+}
+
+fn cache_mode(text: &str) -> Option<CacheMode> {
+    match text {
+        "protect" => Some(CacheMode::Protect),
+        "warn" => Some(CacheMode::Warn),
+        // YAML turns a bare `off` into `false`.
+        _ => switch(text).map(|on| if on { CacheMode::Protect } else { CacheMode::Off }),
+    }
+}
+
+fn level(text: &str) -> Option<Level> {
+    match text {
+        "quiet" => Some(Level::Quiet),
+        "normal" => Some(Level::Normal),
+        "debug" => Some(Level::Debug),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_type_them() {
+        for text in ["90", "90s", "90.0", "1m30s", "1m 30s", "1.5m", "1.5 min", "90 seconds", "90000ms"] {
+            assert_eq!(duration(text), Some(Duration::from_secs(90)), "{text}");
+        }
+        assert_eq!(duration(".5"), Some(Duration::from_millis(500)));
+        assert_eq!(duration("0"), Some(Duration::ZERO));
+    }
+
+    #[test]
+    fn doubtful_durations_are_refused() {
+        for text in ["soon", "-5", "1,5m", "1:30", "1m30", "1 30s", "1e9", "nan", ".", "2years", &"9".repeat(400)] {
+            assert_eq!(duration(text), None, "{text}");
+        }
+    }
+}

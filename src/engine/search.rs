@@ -1,0 +1,136 @@
+//! Where the engine is looked for, and in which order.
+
+use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::trail::Trail;
+use crate::failure::{Failure, NOT_EXECUTABLE, NOT_FOUND};
+use crate::invocation::stands_in_for;
+
+pub const NAMES: [&str; 2] = ["terraform", "tofu"];
+
+/// The engine's path and size: `binary`, else `<invoked>.real`, else the first on `PATH`.
+pub fn find(invoked: &Path, binary: Option<&Path>, trail: &Trail) -> Result<(PathBuf, u64), Failure> {
+    let mut search = Search::new(trail);
+    if let Some(binary) = binary {
+        let found = if has_slash(binary) { search.at(binary) } else { search.on_path(binary.as_os_str()) };
+        // Only a loop moves on. Any other engine than the one asked for could upgrade the state.
+        if found.is_some() || search.looping.is_none() {
+            let place = if has_slash(binary) { String::new() } else { format!(" {}", on_path_text()) };
+            return found.ok_or_else(|| search.failure(&format!("TFLEASH_BINARY ({}){place}", binary.display())));
+        }
+    }
+    let names = stands_in_for(invoked).map_or_else(|| NAMES.map(OsStr::new).to_vec(), |name| vec![name]);
+    let own_path = match has_slash(invoked) {
+        true => Some(invoked.to_owned()),
+        false => search_path().into_iter().map(|dir| dir.join(invoked)).find(|path| is_tfleash(path)),
+    };
+    let beside = own_path.as_deref().map(real_beside);
+    let found = beside.as_ref().and_then(|path| search.at(path));
+    found.or_else(|| names.iter().find_map(|name| search.on_path(name))).ok_or_else(|| {
+        let beside = beside.map(|path| format!("{}, then ", path.display())).unwrap_or_default();
+        search.failure(&format!("{beside}{} {}", names.join(" and ".as_ref()).display(), on_path_text()))
+    })
+}
+
+/// Which of `terraform` and `tofu` a link of that name would have an engine for.
+pub fn installed_names(binary: Option<&Path>) -> Vec<&'static str> {
+    let trail = Trail::inherited(&[]);
+    let chosen = binary.and_then(|binary| super::Engine::find(Path::new("tfleash"), &[], Some(binary)).ok());
+    let exists = |name: &&str| {
+        chosen.as_ref().is_some_and(|engine| engine.label() == *name)
+            || Search::new(&trail).on_path(name.as_ref()).is_some()
+    };
+    NAMES.into_iter().filter(exists).collect()
+}
+
+/// The folders of `PATH`, in which an empty entry is the current one.
+pub fn search_path() -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    std::env::split_paths(&path).map(|dir| if dir.as_os_str().is_empty() { ".".into() } else { dir }).collect()
+}
+
+/// Whether `path` is this program, by a link or as a copy.
+pub fn is_tfleash(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|file| is_same_program(path, &file))
+}
+
+fn is_same_program(path: &Path, file: &Metadata) -> bool {
+    thread_local! {
+        static OWN: OnceCell<Option<(PathBuf, Metadata)>> = const { OnceCell::new() };
+    }
+    let find_own = || {
+        let path = std::env::current_exe().ok()?;
+        fs::metadata(&path).ok().map(|file| (path, file))
+    };
+    OWN.with(|own| {
+        own.get_or_init(find_own).as_ref().is_some_and(|(own_path, own)| {
+            (file.dev(), file.ino()) == (own.dev(), own.ino())
+                || (file.len() == own.len()
+                    && fs::read(path).is_ok_and(|copy| fs::read(own_path).is_ok_and(|own| own == copy)))
+        })
+    })
+}
+
+struct Search<'a> {
+    trail: &'a Trail,
+    looping: Option<PathBuf>,
+    not_executable: Option<PathBuf>,
+    skipped_self: bool,
+}
+
+impl<'a> Search<'a> {
+    fn new(trail: &'a Trail) -> Self {
+        Self { trail, looping: None, not_executable: None, skipped_self: false }
+    }
+
+    fn at(&mut self, path: &Path) -> Option<(PathBuf, u64)> {
+        let file = fs::metadata(path).ok()?;
+        if !file.is_file() || access(path, AccessFlags::X_OK).is_err() {
+            self.not_executable.get_or_insert_with(|| path.to_owned());
+        } else if is_same_program(path, &file) {
+            self.skipped_self = true;
+            return self.at(&real_beside(path));
+        } else if self.trail.leads_back(path) {
+            self.looping = Some(path.to_owned());
+        } else {
+            return Some((path.to_owned(), file.len()));
+        }
+        None
+    }
+
+    fn on_path(&mut self, name: &OsStr) -> Option<(PathBuf, u64)> {
+        search_path().iter().find_map(|dir| self.at(&dir.join(name)))
+    }
+
+    fn failure(&self, places: &str) -> Failure {
+        let (status, what) = match (&self.looping, &self.not_executable) {
+            (Some(shim), _) => {
+                (NOT_FOUND, format!("{} leads back to tfleash in a loop, and there is no other engine", shim.display()))
+            }
+            (None, Some(file)) => (NOT_EXECUTABLE, format!("{} is not an executable file", file.display())),
+            (None, None) if self.skipped_self => (NOT_FOUND, "found no engine, only tfleash itself".to_owned()),
+            (None, None) => (NOT_FOUND, "found no engine".to_owned()),
+        };
+        Failure { status, text: format!("{what}; looked for {places}. Install one, or set TFLEASH_BINARY to its path") }
+    }
+}
+
+fn has_slash(path: &Path) -> bool {
+    path.as_os_str().as_bytes().contains(&b'/')
+}
+
+fn real_beside(path: &Path) -> PathBuf {
+    path.with_added_extension("real")
+}
+
+fn on_path_text() -> String {
+    let dirs: Vec<String> = search_path().iter().map(|dir| dir.display().to_string()).collect();
+    format!("on PATH ({})", dirs.join(", "))
+}

@@ -1,0 +1,67 @@
+//! Asking the engine for its version.
+
+use std::io::{self, PipeReader, Read};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::signal::Signal;
+
+use super::Engine;
+use crate::ladder::Cause;
+use crate::sys::process::{self, Change, Group, Role};
+
+/// A sleep that fails if the run is cancelled meanwhile.
+pub type Pause<'a> = &'a mut dyn FnMut(Duration) -> Result<(), Cause>;
+
+/// A version manager may have to download the engine first.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+pub struct Version {
+    /// Such as `Terraform v1.3.9`.
+    pub line: String,
+    /// Major and minor.
+    pub number: (u32, u32),
+}
+
+impl Engine {
+    /// `None` if the engine does not say.
+    pub fn version(&self, pause: Pause) -> Result<Option<Version>, Cause> {
+        let Ok((group, reader)) = self.ask() else { return Ok(None) };
+        let (began, mut output, mut reader) = (Instant::now(), Vec::new(), reader.take(1 << 20));
+        let waited = loop {
+            let has_ended = matches!(process::next_change(group.id()), Some(Change::Ended(_)));
+            let _ = reader.read_to_end(&mut output);
+            if has_ended {
+                process::reap(group.id());
+                return Ok(parse(&String::from_utf8_lossy(&output)));
+            }
+            let paused = pause(Duration::from_millis(2));
+            if paused.is_err() || began.elapsed() > LONGEST_WAIT {
+                break paused;
+            }
+        };
+        group.signal(Signal::SIGKILL);
+        waited.map(|()| None)
+    }
+
+    /// With no call home, and none of the caller's input, extra arguments or logging.
+    fn ask(&self) -> io::Result<(Group, PipeReader)> {
+        let (reader, writer) = io::pipe()?;
+        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let mut command = self.command(&["version"]);
+        command.env("CHECKPOINT_DISABLE", "1").stdin(Stdio::null()).stdout(writer).stderr(Stdio::null());
+        for name in ["TF_CLI_ARGS", "TF_CLI_ARGS_version", "TF_LOG", "TF_LOG_PATH"] {
+            command.env_remove(name);
+        }
+        Ok((process::spawn(command, Role::Engine, |_| {})?, reader))
+    }
+}
+
+/// A shim may print lines of its own first.
+fn parse(output: &str) -> Option<Version> {
+    output.lines().find_map(|line| {
+        let mut parts = line.strip_prefix("Terraform v").or(line.strip_prefix("OpenTofu v"))?.split('.');
+        Some(Version { line: line.to_owned(), number: (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?) })
+    })
+}

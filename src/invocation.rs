@@ -1,0 +1,176 @@
+//! What was asked: of tfleash itself, or of the engine, and then which command.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::ladder::Class;
+
+pub enum Mode<'a> {
+    /// `tfleash self …`
+    Own(&'a [OsString]),
+    /// `tfleash -- CMD …`
+    Script(&'a [OsString]),
+    Engine(&'a [OsString]),
+}
+
+impl<'a> Mode<'a> {
+    /// Under an engine's name, every argument is the engine's.
+    pub fn of(invoked: &Path, args: &'a [OsString]) -> Self {
+        match args.split_first() {
+            Some((first, rest)) if stands_in_for(invoked).is_none() && first == "self" => Self::Own(rest),
+            Some((first, rest)) if stands_in_for(invoked).is_none() && first == "--" => Self::Script(rest),
+            _ => Self::Engine(args),
+        }
+    }
+}
+
+/// The name of the link or copy through which tfleash was called, unless that is a name of its own.
+pub fn stands_in_for(invoked: &Path) -> Option<&OsStr> {
+    invoked.file_name().filter(|name| !name.to_string_lossy().contains("tfleash"))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lock {
+    Held,
+    Free,
+}
+
+/// The first row that matches decides.
+const COMMANDS: &[(Class, Lock, &[&str])] = &[
+    (Class::Deaf, Lock::Free, &["state list", "state ls", "state show", "state pull", "state identities"]),
+    (Class::Deaf, Lock::Free, &["workspace list", "workspace show", "providers lock", "providers mirror"]),
+    (Class::Deaf, Lock::Free, &["providers schema", "providers", "show", "graph", "output", "validate"]),
+    (Class::Deaf, Lock::Free, &["modules", "metadata"]),
+    (Class::Reads, Lock::Free, &["init", "get", "login", "logout"]),
+    (Class::Reads, Lock::Held, &["plan", "console", "query"]),
+    (Class::Test, Lock::Free, &["test"]),
+    (Class::Writes, Lock::Held, &["apply", "destroy", "refresh", "import", "taint", "untaint", "force-unlock"]),
+    (Class::Writes, Lock::Held, &["state mv", "state rm", "state push", "state replace-provider", "state"]),
+    (Class::Writes, Lock::Held, &["workspace new", "workspace select", "workspace delete", "workspace"]),
+];
+
+/// An engine command that tfleash supervises.
+#[derive(Debug)]
+pub struct Invocation {
+    /// From the table above or `unknown`, and so never a value that the user passed.
+    pub command: &'static str,
+    pub class: Class,
+    pub lock: Lock,
+    /// Where the engine will work: `.`, or the value of `-chdir`.
+    pub dir: PathBuf,
+    /// Those from `TF_CLI_ARGS` and its kin first, as the engine orders them.
+    flags: Vec<String>,
+}
+
+impl Invocation {
+    /// `None` for what starts no provider and takes no lock: `version`, `fmt`, help and completion.
+    pub fn parse(args: &[OsString], env: impl Fn(&str) -> Option<OsString>) -> Option<Self> {
+        let from_env = |name: &str| {
+            let value = env(name).unwrap_or_default();
+            shell_words::split(&value.to_string_lossy()).unwrap_or_default()
+        };
+        let is_word = |arg: &&String| !arg.is_empty() && !arg.starts_with('-');
+        let typed: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
+        let shared = from_env("TF_CLI_ARGS");
+        // With no command typed, the engine takes one from TF_CLI_ARGS.
+        let words: Vec<&String> = typed.iter().chain(&shared).filter(is_word).take(2).collect();
+        let first = words.first()?.as_str();
+        let asks_about = |arg: &String| matches!(&**arg, "-h" | "-help" | "--help" | "-v" | "-version" | "--version");
+        if matches!(first, "version" | "fmt" | "help")
+            || typed.iter().take_while(|arg| *arg != "--").any(asks_about)
+            || env("COMP_LINE").is_some_and(|line| !line.is_empty())
+        {
+            return None;
+        }
+
+        let both = format!("{first} {}", words.get(1).map_or("", |word| word));
+        let mut rows =
+            COMMANDS.iter().flat_map(|&(class, lock, names)| names.iter().map(move |&name| (name, class, lock)));
+        let row = rows.find(|&(name, ..)| name == both || name == first);
+        let (command, class, lock) = row.unwrap_or(("unknown", Class::Writes, Lock::Held));
+
+        let own = from_env(&format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_")));
+        let flags = own.into_iter().chain(shared).chain(typed).filter(|arg| arg.starts_with('-')).collect();
+        let mut invocation = Self { command, class, lock, dir: working_dir(args), flags };
+        if command == "init" && (invocation.is_on("migrate-state") || invocation.is_on("force-copy")) {
+            (invocation.class, invocation.lock) = (Class::Writes, Lock::Held);
+        }
+        Some(invocation)
+    }
+
+    /// The last value given for `-name` or `--name`, which is empty if it stands alone.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        self.flags.iter().rev().find_map(|flag| {
+            let (given, value) = flag.split_once('=').unwrap_or((flag, ""));
+            (given.trim_start_matches('-') == name).then_some(value)
+        })
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        matches!(self.flag(name), Some("" | "1" | "t" | "T" | "true" | "TRUE" | "True"))
+    }
+
+    pub fn takes_lock(&self) -> bool {
+        self.lock == Lock::Held && (self.flag("lock").is_none() || self.is_on("lock"))
+    }
+
+    /// Whether death by SIGPIPE would strand a lock, or the resources that `test` made.
+    pub fn needs_relay(&self) -> bool {
+        self.lock == Lock::Held || self.class == Class::Test
+    }
+
+    pub fn installs_providers(&self) -> bool {
+        self.command == "init" || (self.command == "providers lock" && self.is_on("enable-plugin-cache"))
+    }
+}
+
+/// `-chdir` counts only ahead of the command.
+fn working_dir(args: &[OsString]) -> PathBuf {
+    let global = args.iter().map(|arg| arg.as_bytes()).take_while(|arg| arg.starts_with(b"-"));
+    let dir = global.filter_map(|arg| arg.strip_prefix(b"-chdir=")).last();
+    OsStr::from_bytes(dir.unwrap_or(b".")).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str, env: &[(&str, &str)]) -> Option<Invocation> {
+        let args: Vec<OsString> = line.split_whitespace().map(Into::into).collect();
+        Invocation::parse(&args, |name| env.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into()))
+    }
+
+    #[test]
+    fn commands_get_their_class() {
+        for (line, command, class) in [
+            ("-chdir=plan apply -auto-approve", "apply", Class::Writes),
+            ("plan -out apply", "plan", Class::Reads),
+            ("state list", "state list", Class::Deaf),
+            ("state move a b", "state", Class::Writes),
+            ("init -migrate-state=false", "init", Class::Reads),
+            ("init --force-copy", "init", Class::Writes),
+            ("test", "test", Class::Test),
+            ("-var password=hunter2 apply", "unknown", Class::Writes),
+        ] {
+            let invocation = parse(line, &[]).unwrap();
+            assert_eq!((invocation.command, invocation.class), (command, class), "{line}");
+        }
+    }
+
+    #[test]
+    fn what_starts_no_provider_is_not_supervised() {
+        for line in ["", "-version", "version -json", "-chdir=x fmt", "apply -help", "-install-autocomplete"] {
+            assert!(parse(line, &[]).is_none(), "{line}");
+        }
+        assert!(parse("apply", &[("COMP_LINE", "terraform apply")]).is_none());
+    }
+
+    #[test]
+    fn arguments_from_the_environment_count_and_typed_ones_win() {
+        let env = [("TF_CLI_ARGS_init", "'-migrate-state' -upgrade")];
+        let invocation = parse("init -upgrade=false", &env).unwrap();
+        assert_eq!((invocation.class, invocation.is_on("upgrade")), (Class::Writes, false));
+        assert_eq!(parse("", &[("TF_CLI_ARGS", "apply")]).unwrap().command, "apply");
+    }
+}

@@ -1,0 +1,274 @@
+//! The ladder: a pure state machine that turns cancels and elapsed time into steps.
+//!
+//! It never reads a clock. Every time is a `Duration` since the start of the run.
+
+#[cfg(test)]
+mod tests;
+mod times;
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+pub use times::Times;
+use times::{Budget, Wait};
+
+/// How long a cancel waits to see whether the host is signalling the engine too.
+const HOLD: Duration = Duration::from_millis(100);
+/// Hosts and wrappers often deliver one cancel twice.
+const ONE_CANCEL: Duration = Duration::from_secs(1);
+/// The budget once time is nearly up.
+const LAST_CALL: Duration = Duration::from_secs(10);
+/// What even a keypress leaves the engine for saving.
+const SHORTEST_SAVE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Class {
+    /// May write state.
+    Writes,
+    /// `test`, whose teardown begins at the interrupt.
+    Test,
+    /// Hears an interrupt, and writes no state.
+    Reads,
+    /// Swallows interrupts, and holds no lock.
+    Deaf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Interrupt,
+    Disconnect,
+    KillProviders,
+    /// Only a wait, in which the engine saves its state and unlocks.
+    Save,
+    SecondInterrupt,
+    KillGroup,
+}
+
+impl Step {
+    /// Its name in the report.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Interrupt => "interrupt",
+            Self::Disconnect => "disconnect",
+            Self::KillProviders => "kill_providers",
+            Self::Save => "save",
+            Self::SecondInterrupt => "second_interrupt",
+            Self::KillGroup => "kill_group",
+        }
+    }
+
+    pub fn is_force(self) -> bool {
+        !matches!(self, Self::Interrupt | Self::Save)
+    }
+}
+
+impl Class {
+    /// Each step, and the wait that follows it.
+    fn rungs(self) -> &'static [(Step, Wait)] {
+        match self {
+            // An engine whose providers have died saves and unlocks, as after any error. A second interrupt
+            // can empty a local state file or abandon an upload. So the providers go first.
+            Self::Writes | Self::Test => &[
+                (Step::Interrupt, Wait::Grace),
+                (Step::Disconnect, Wait::Disconnect),
+                (Step::KillProviders, Wait::None),
+                (Step::Save, Wait::Save),
+                (Step::SecondInterrupt, Wait::KillAfter),
+                (Step::KillGroup, Wait::None),
+            ],
+            Self::Reads => &[
+                (Step::Interrupt, Wait::Grace),
+                (Step::SecondInterrupt, Wait::Brief),
+                (Step::KillProviders, Wait::KillAfter),
+                (Step::KillGroup, Wait::None),
+            ],
+            Self::Deaf => &[(Step::Interrupt, Wait::KillAfter), (Step::KillGroup, Wait::None)],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    /// SIGINT, SIGTERM or SIGHUP, other than from the keyboard.
+    Signal(Signal),
+    Keyboard,
+    Deadline,
+    FrontDied,
+    ParentDied,
+    ReaderGone,
+}
+
+impl Cause {
+    /// Its name in the report.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Signal(signal) => signal.as_str(),
+            Self::Keyboard => "keyboard",
+            Self::Deadline => "deadline",
+            Self::FrontDied => "front_died",
+            Self::ParentDied => "parent_died",
+            Self::ReaderGone => "reader_gone",
+        }
+    }
+
+    /// Its name in a message.
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Signal(signal) => signal.as_str(),
+            Self::Keyboard => "Ctrl-C",
+            Self::Deadline => "the deadline (TFLEASH_TIMEOUT) passed",
+            Self::FrontDied => "tfleash was killed",
+            Self::ParentDied => "a parent process died",
+            Self::ReaderGone => "the reader of the output went away",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cancel {
+    pub cause: Cause,
+    /// The engine got this signal itself, so sending it one would count as its second.
+    pub reached_engine: bool,
+}
+
+impl From<Cause> for Cancel {
+    fn from(cause: Cause) -> Self {
+        Self { cause, reached_engine: false }
+    }
+}
+
+#[derive(Clone)]
+pub struct Ladder {
+    class: Class,
+    times: Times,
+    /// When and why the run was first cancelled.
+    first: Option<(Duration, Cause)>,
+    engine_knows: bool,
+    /// Since when steps fall due by themselves.
+    clock: Option<Duration>,
+    host_budget: Option<Budget>,
+    last_call: Option<Budget>,
+    /// A keypress that no step has answered yet.
+    pressed: Option<Duration>,
+    /// The index of the next rung.
+    next: usize,
+    /// When the latest step was taken, and the wait that it began.
+    last: Option<(Duration, Wait)>,
+}
+
+impl Ladder {
+    pub fn new(class: Class, times: Times) -> Self {
+        let (first, clock, host_budget, last_call, pressed, last) = (None, None, None, None, None, None);
+        Self { class, times, first, engine_knows: false, clock, host_budget, last_call, pressed, next: 0, last }
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        self.first.map(|(_, cause)| cause)
+    }
+
+    pub fn engine_knows(&self) -> bool {
+        self.engine_knows
+    }
+
+    pub fn is_past_grace(&self) -> bool {
+        self.next > 1
+    }
+
+    /// Before the grace is over: when it will be, if it is on a clock.
+    pub fn end_of_grace(&self) -> Option<Duration> {
+        let mut ladder = self.clone();
+        if ladder.next == 0 {
+            ladder.advance(ladder.due()?, |_| true);
+        }
+        ladder.due()
+    }
+
+    pub fn cancel(&mut self, now: Duration, Cancel { cause, reached_engine }: Cancel) {
+        let (first_at, first_cause) = *self.first.get_or_insert((now, cause));
+        let is_repeat = now >= first_at + ONE_CANCEL;
+        self.engine_knows |= reached_engine;
+        // A wrapper passing Ctrl-C on, or `tee` dying of it, is still that one Ctrl-C.
+        let is_echo = first_cause == Cause::Keyboard
+            && !is_repeat
+            && matches!(cause, Cause::Signal(Signal::SIGINT) | Cause::ParentDied);
+        let by_keyboard =
+            cause == Cause::Keyboard || is_echo || (first_cause, cause) == (Cause::Keyboard, Cause::ReaderGone);
+
+        let needs_set_grace = by_keyboard || self.class == Class::Test;
+        if self.times.grace.is_some() && (self.times.grace_is_set || !needs_set_grace) {
+            self.clock.get_or_insert(now);
+        }
+        let budget = |length: Duration| Budget { from: now, length };
+        match cause {
+            Cause::Keyboard if is_repeat => self.pressed = self.pressed.or(Some(now)),
+            _ if by_keyboard => {}
+            Cause::Keyboard | Cause::Deadline | Cause::ReaderGone => {}
+            Cause::FrontDied => {
+                self.host_budget = self.host_budget.or(self.times.budget.map(budget));
+                self.last_call.get_or_insert(budget(LAST_CALL));
+            }
+            Cause::ParentDied => self.host_budget = self.host_budget.or(self.times.budget_after_parent.map(budget)),
+            // The host's first signal starts its budget, even if a deadline came before it.
+            Cause::Signal(_) if self.host_budget.is_none() && self.times.budget.is_some() => {
+                self.host_budget = self.times.budget.map(budget);
+            }
+            // A terminal that closes is no warning of a kill.
+            Cause::Signal(signal) if is_repeat && signal != Signal::SIGHUP => {
+                self.last_call.get_or_insert(budget(LAST_CALL));
+            }
+            Cause::Signal(_) => {}
+        }
+    }
+
+    /// When the next step falls due, if it will by itself.
+    pub fn due(&self) -> Option<Duration> {
+        let (first_at, cause) = self.first?;
+        let rungs = self.class.rungs();
+        let rung = *rungs.get(self.next)?;
+        let Some((last_at, wait)) = self.last else {
+            let is_settled = self.engine_knows || matches!(cause, Cause::Keyboard | Cause::Deadline);
+            return Some(if is_settled { first_at } else { first_at + HOLD });
+        };
+        if wait == Wait::None {
+            return Some(last_at);
+        }
+        let timed = self.clock.map(|since| {
+            let unhurried = last_at.max(since) + self.times.length(wait);
+            // No budget shortens the save, or what comes after it.
+            let has_saved = rungs[..self.next].iter().any(|&(step, _)| step == Step::Save);
+            let budgets = [self.host_budget, self.last_call].into_iter().flatten().filter(|_| !has_saved);
+            budgets.map(|budget| budget.latest(rung, &self.times)).fold(unhurried, Duration::min)
+        });
+        let pressed = self.pressed.map(|at| if wait == Wait::Save { at.max(last_at + SHORTEST_SAVE) } else { at });
+        timed.into_iter().chain(pressed).min()
+    }
+
+    /// Offers each step that is due to `take`, which returns false for one that does not apply. The wait
+    /// after such a step is skipped with it.
+    pub fn advance(&mut self, now: Duration, mut take: impl FnMut(Step) -> bool) {
+        while self.due().is_some_and(|due| due <= now) {
+            let (step, wait) = self.class.rungs()[self.next];
+            self.next += 1;
+            if take(step) {
+                (self.last, self.pressed) = (Some((now, wait)), None);
+            } else if wait == Wait::KillAfter {
+                // A plan gets its time to unlock even if it has no provider to kill.
+                self.last = Some((now, wait));
+            }
+        }
+    }
+
+    /// The steps and their times after `cause`, for an engine that never stops.
+    pub fn rehearse(mut self, cause: Cause, applies: impl Fn(Step) -> bool) -> Vec<(Step, Duration)> {
+        let mut steps = Vec::new();
+        self.cancel(Duration::ZERO, cause.into());
+        while let Some(now) = self.due() {
+            self.advance(now, |step| {
+                steps.extend(applies(step).then_some((step, now)));
+                applies(step)
+            });
+        }
+        steps
+    }
+}

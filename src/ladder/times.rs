@@ -1,0 +1,82 @@
+//! How long each wait of the ladder lasts, and how a budget shortens it.
+
+use std::time::Duration;
+
+use super::Step;
+use crate::config::{Limit, Settings};
+use crate::host::Host;
+
+const DEFAULT_GRACE: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Wait {
+    None,
+    Grace,
+    Disconnect,
+    Save,
+    /// For a plan to act on its second interrupt.
+    Brief,
+    KillAfter,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Times {
+    /// `None` turns timed escalation off.
+    pub grace: Option<Duration>,
+    pub grace_is_set: bool,
+    pub kill_after: Option<Duration>,
+    /// From the host's first signal.
+    pub budget: Option<Duration>,
+    /// From the death of a process above tfleash.
+    pub budget_after_parent: Option<Duration>,
+}
+
+impl Times {
+    pub fn new(settings: &Settings, host: &Host) -> Self {
+        let budget = settings.budget.map_or_else(host.budget, Limit::duration);
+        Self {
+            grace: settings.grace.map_or(Some(DEFAULT_GRACE), Limit::duration),
+            grace_is_set: settings.grace.is_some(),
+            kill_after: settings.kill_after,
+            budget,
+            budget_after_parent: host.budget_after_parent.filter(|_| settings.budget.is_none()).or(budget),
+        }
+    }
+
+    pub(super) fn length(&self, wait: Wait) -> Duration {
+        let grace = self.grace.unwrap_or(DEFAULT_GRACE);
+        let up_to = |seconds: u64| grace.clamp(Duration::from_secs(1), Duration::from_secs(seconds));
+        match wait {
+            Wait::None => Duration::ZERO,
+            Wait::Grace => grace,
+            Wait::Disconnect => up_to(12),
+            Wait::Save => grace.max(Duration::from_secs(60)),
+            Wait::Brief => up_to(2),
+            Wait::KillAfter => self.kill_after.unwrap_or(up_to(10)),
+        }
+    }
+}
+
+/// The time until someone else kills the run.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Budget {
+    pub from: Duration,
+    pub length: Duration,
+}
+
+impl Budget {
+    /// The latest moment for a step. The grace keeps at least half of the budget, and the providers die
+    /// in time to leave the engine a fifth.
+    pub fn latest(self, (step, wait): (Step, Wait), times: &Times) -> Duration {
+        let providers = self.length * 4 / 5;
+        self.from
+            + match step {
+                Step::Interrupt => Duration::ZERO,
+                Step::Disconnect | Step::SecondInterrupt => {
+                    providers.saturating_sub(times.length(wait)).max(self.length / 2)
+                }
+                Step::KillProviders | Step::Save => providers,
+                Step::KillGroup => self.length * 19 / 20,
+            }
+    }
+}

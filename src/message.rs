@@ -1,0 +1,113 @@
+//! tfleash's own lines on stderr.
+
+use std::cell::{Cell, RefCell};
+use std::io::Write;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Level {
+    Quiet,
+    Normal,
+    Debug,
+}
+
+thread_local! {
+    static LEVEL: Cell<Level> = const { Cell::new(Level::Normal) };
+    static QUEUE: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+macro_rules! say {
+    ($($text:tt)*) => {
+        if $crate::message::enabled($crate::message::Level::Normal) {
+            $crate::message::always(&format!($($text)*))
+        }
+    };
+}
+
+macro_rules! debug {
+    ($($text:tt)*) => {
+        if $crate::message::enabled($crate::message::Level::Debug) {
+            $crate::message::always(&format!("debug: {}", format_args!($($text)*)))
+        }
+    };
+}
+pub(crate) use {debug, say};
+
+pub fn set_level(level: Level) {
+    LEVEL.set(level);
+}
+
+pub fn enabled(level: Level) -> bool {
+    LEVEL.get() >= level
+}
+
+pub fn always(text: &str) {
+    emit(&format!("tfleash: {}\n", escape(text)));
+}
+
+/// A GitHub Actions error annotation. The runner reads these from stderr as it does from stdout.
+pub fn annotate(lines: &[String]) {
+    let lines: Vec<String> = lines.iter().map(|line| escape(line).replace('%', "%25")).collect();
+    if enabled(Level::Normal) {
+        emit(&format!("::error title=tfleash::{}\n", lines.join("%0A")));
+    }
+}
+
+fn emit(line: &str) {
+    QUEUE.with_borrow_mut(|queue| match queue {
+        Some(queue) => queue.push_str(line),
+        None => drop(std::io::stderr().write_all(line.as_bytes())),
+    });
+}
+
+/// From now on lines wait for [`take_queued`], because a write to stderr can block for ever.
+pub fn start_queueing() {
+    QUEUE.set(Some(String::new()));
+}
+
+pub fn take_queued() -> String {
+    QUEUE.with_borrow_mut(|queue| queue.as_mut().map(std::mem::take).unwrap_or_default())
+}
+
+/// Makes `text` one line that neither a terminal nor a CI host takes for a command.
+pub fn escape(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        let breaks_or_reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || breaks_or_reorders {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    // GitHub Actions and Azure Pipelines obey these anywhere in a line.
+    line.replace("##[", "#\\u{23}[").replace("##vso[", "#\\u{23}vso[")
+}
+
+/// A duration as people write it: `3m`, `1m30s`, `7.5s`.
+pub fn span(duration: Duration) -> String {
+    let tenths = (duration.as_millis() + 50) / 100;
+    if tenths < 600 {
+        return format!("{}s", tenths as f64 / 10.0);
+    }
+    let whole = Duration::from_secs(((tenths + 5) / 10) as u64);
+    humantime::format_duration(whole).to_string().replace(' ', "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn foreign_text_stays_text() {
+        assert_eq!(escape("a\n::error::\x1b[2J\u{9b}\u{202e}é"), r"a\n::error::\u{1b}[2J\u{9b}\u{202e}é");
+        assert_eq!(escape("##[error]x ##vso[task.y]"), r"#\u{23}[error]x #\u{23}vso[task.y]");
+    }
+
+    #[test]
+    fn spans_read_as_people_write_them() {
+        for (millis, text) in [(0, "0s"), (7_500, "7.5s"), (1_990, "2s"), (90_000, "1m30s"), (179_900, "3m")] {
+            assert_eq!(span(Duration::from_millis(millis)), text);
+        }
+    }
+}

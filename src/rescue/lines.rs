@@ -1,0 +1,93 @@
+//! Picks the lines that may tell of progress out of a stream of arbitrary chunks, in constant memory.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use memchr::{memchr, memrchr};
+
+/// A longer line is no progress line.
+const LONGEST: usize = 16 << 10;
+
+/// Each line of interest holds one of these. Most output holds none, and is passed over a chunk at a time.
+static MARKS: LazyLock<[Finder; 4]> =
+    LazyLock::new(|| ["ing...", " complete after ", "\"apply_", "Error releasing"].map(Finder::new));
+
+#[derive(Default)]
+pub struct Lines {
+    /// The start of a line whose end has not come yet, cut just past the longest.
+    partial: Vec<u8>,
+}
+
+impl Lines {
+    pub fn feed(&mut self, chunk: &[u8], mut on_line: impl FnMut(&[u8])) {
+        let (Some(first), Some(last)) = (memchr(b'\n', chunk), memrchr(b'\n', chunk)) else {
+            return self.hold(chunk);
+        };
+        let is_marked = |bytes: &[u8]| MARKS.iter().any(|mark| mark.find(bytes).is_some());
+        self.hold(&chunk[..first]);
+        let whole = Some(&chunk[first..last]).filter(|whole| is_marked(whole)).unwrap_or_default();
+        let lines = [&self.partial[..]].into_iter().chain(whole.split(|&byte| byte == b'\n'));
+        lines.filter(|line| line.len() <= LONGEST && is_marked(line)).for_each(&mut on_line);
+        self.partial.clear();
+        self.hold(&chunk[last + 1..]);
+    }
+
+    fn hold(&mut self, bytes: &[u8]) {
+        let room = LONGEST + 1 - self.partial.len();
+        self.partial.extend(&bytes[..bytes.len().min(room)]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::rescue::progress::Progress;
+
+    #[test]
+    fn any_bytes_in_any_chunks_give_the_same_lines() {
+        let pieces: [&[u8]; 12] = [
+            b"\n",
+            b"\r\n",
+            b"a.b: Creating...",
+            b"a.b: Creation complete after 1s",
+            b"\x1b[1m",
+            b"\x1b[",
+            b"a.b[\"",
+            b"\\",
+            b"ing.",
+            b"..",
+            b"{\"type\":\"apply_start\"",
+            &[b'x'; LONGEST - 16],
+        ];
+        for seed in 0..1_000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut bytes = Vec::new();
+            for _ in 0..rng.usize(..60) {
+                match rng.u8(..5) {
+                    0 => bytes.extend((0..rng.u8(..9)).map(|_| rng.u8(..))),
+                    _ => bytes.extend(rng.choice(pieces).unwrap()),
+                }
+            }
+            let is_marked = |line: &[u8]| MARKS.iter().any(|mark| mark.find(line).is_some());
+            let mut expected: Vec<&[u8]> = bytes.split(|&byte| byte == b'\n').collect();
+            expected.pop();
+            expected.retain(|line| line.len() <= LONGEST && is_marked(line));
+
+            let (mut lines, mut progress, mut seen) = (Lines::default(), Progress::default(), Vec::new());
+            let mut rest = &bytes[..];
+            while !rest.is_empty() {
+                let most = rng.choice([3, 100, 70_000]).unwrap();
+                let chunk;
+                (chunk, rest) = rest.split_at(rng.usize(..=rest.len().min(most)));
+                lines.feed(chunk, |line| {
+                    progress.read_line(line, Duration::ZERO);
+                    seen.push(line.to_vec());
+                });
+                assert!(lines.partial.len() <= LONGEST + 1, "seed {seed}");
+            }
+            assert_eq!(seen, expected, "seed {seed}");
+        }
+    }
+}

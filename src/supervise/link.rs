@@ -1,0 +1,106 @@
+//! Typed messages between the front and the keeper.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+
+use crate::sys::process::{Exit, Group};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Message {
+    // From the front.
+    /// A program sent the front this signal.
+    Sent(Signal),
+    /// The terminal sent the front's group this signal.
+    Typed(Signal),
+    /// The front was stopped, and runs again.
+    Continued,
+    /// The front was to stop, and the kernel spared it.
+    CannotStop,
+
+    // From the keeper.
+    Started(Group),
+    /// The front is to stop, alone or with the rest of the caller's group.
+    Stop(Signal),
+    StopGroup(Signal),
+    /// The group's id is free for reuse, and no longer to be signalled.
+    Swept,
+    Ended(Exit),
+}
+
+impl Message {
+    fn encode(self) -> [u8; 5] {
+        let (tag, value) = match self {
+            Self::Sent(signal) => (0, signal as i32),
+            Self::Typed(signal) => (1, signal as i32),
+            Self::Continued => (2, 0),
+            Self::CannotStop => (3, 0),
+            Self::Started(group) => (4, group.id().as_raw()),
+            Self::Stop(signal) => (5, signal as i32),
+            Self::StopGroup(signal) => (6, signal as i32),
+            Self::Swept => (7, 0),
+            Self::Ended(Exit::Code(code)) => (8, code),
+            Self::Ended(Exit::Signal(number)) => (9, number),
+        };
+        let [a, b, c, d] = value.to_ne_bytes();
+        [tag, a, b, c, d]
+    }
+
+    fn decode([tag, value @ ..]: [u8; 5]) -> Option<Self> {
+        let value = i32::from_ne_bytes(value);
+        let signal = Signal::try_from(value).ok();
+        Some(match tag {
+            0 => Self::Sent(signal?),
+            1 => Self::Typed(signal?),
+            2 => Self::Continued,
+            3 => Self::CannotStop,
+            4 => Self::Started(Group::new(Pid::from_raw(value))?),
+            5 => Self::Stop(signal?),
+            6 => Self::StopGroup(signal?),
+            7 => Self::Swept,
+            8 => Self::Ended(Exit::Code(value)),
+            9 => Self::Ended(Exit::Signal(value)),
+            _ => return None,
+        })
+    }
+}
+
+/// One end of a socket pair. It never blocks, and closes when the process at the other end dies.
+pub struct Link(Option<UnixStream>);
+
+impl Link {
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let (a, b) = UnixStream::pair()?;
+        a.set_nonblocking(true)?;
+        b.set_nonblocking(true)?;
+        Ok((Self(Some(a)), Self(Some(b))))
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.as_ref().map(UnixStream::try_clone).transpose().map(Self)
+    }
+
+    /// `None` once the other end has gone.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.0.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn send(&self, message: Message) {
+        if let Some(mut socket) = self.0.as_ref() {
+            let _ = socket.write(&message.encode());
+        }
+    }
+
+    pub fn receive(&mut self) -> Option<Message> {
+        let mut bytes = [0; 5];
+        match self.0.as_ref()?.read_exact(&mut bytes) {
+            Ok(()) => return Message::decode(bytes),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(_) => self.0 = None,
+        }
+        None
+    }
+}

@@ -1,0 +1,247 @@
+//! The relay: the engine's stdout and stderr pass through the keeper, and tfleash's lines join them.
+//!
+//! A reader that dies then cannot kill the engine with SIGPIPE while it holds the state lock. No write
+//! blocks for long, so a slow reader slows the engine and never the ladder.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IsTerminal, PipeReader, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::process::Command;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::stat::fstat;
+
+use crate::message;
+use crate::rescue::lines::Lines;
+use crate::rescue::progress::Progress;
+use crate::sys::io::{STDERR, STDOUT, wait_for, write_briefly};
+use crate::sys::process;
+
+const CHUNK: usize = 64 << 10;
+/// The most that is held back for a slow reader, per stream.
+const MOST_BACKLOG: usize = 8 << 20;
+
+/// How far the engine may run ahead of the reader.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    /// By one chunk.
+    Reader,
+    /// By the backlog, once cancelled: an engine that is blocked in a write cannot save its state.
+    Ahead,
+    /// Without limit, once the grace is over. What exceeds the backlog is dropped.
+    Unchecked,
+    /// The engine has ended.
+    Closed,
+}
+
+struct Stream {
+    source: Option<PipeReader>,
+    sink: BorrowedFd<'static>,
+    backlog: VecDeque<u8>,
+    lines: Lines,
+    is_mid_line: bool,
+    has_reader: bool,
+    /// Whether the backlog may hold the engine's bytes, and not only tfleash's.
+    owes_output: bool,
+    lost_some: bool,
+}
+
+impl Stream {
+    fn new(sink: BorrowedFd<'static>) -> Self {
+        let (backlog, lines) = (VecDeque::new(), Lines::default());
+        Self {
+            source: None,
+            sink,
+            backlog,
+            lines,
+            is_mid_line: false,
+            has_reader: true,
+            owes_output: false,
+            lost_some: false,
+        }
+    }
+
+    fn wants_input(&self, pace: Pace) -> bool {
+        match pace {
+            Pace::Reader => self.backlog.is_empty(),
+            Pace::Ahead => self.backlog.len() < MOST_BACKLOG,
+            Pace::Unchecked => true,
+            Pace::Closed => false,
+        }
+    }
+
+    /// Relays one chunk. False if there was none.
+    fn read(&mut self, buffer: &mut Vec<u8>, progress: &mut Progress, now: Duration) -> bool {
+        let Some(mut source) = self.source.as_ref() else { return false };
+        buffer.resize(CHUNK, 0);
+        let chunk = match source.read(buffer) {
+            Ok(length @ 1..) => &buffer[..length],
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => return false,
+            _ => {
+                self.source = None;
+                return false;
+            }
+        };
+        self.lines.feed(chunk, |line| progress.read_line(line, now));
+        self.owes_output = true;
+        if self.backlog.len() < MOST_BACKLOG {
+            self.send(chunk);
+        } else {
+            self.lost_some = true;
+        }
+        true
+    }
+
+    fn send(&mut self, bytes: &[u8]) {
+        self.is_mid_line = !bytes.ends_with(b"\n");
+        let done = if self.backlog.is_empty() { self.write(bytes) } else { 0 };
+        self.backlog.extend(&bytes[done..]);
+        self.owes_output &= !self.backlog.is_empty();
+    }
+
+    fn write_backlog(&mut self) {
+        let has_room = || wait_for(&mut [PollFd::new(self.sink, PollFlags::POLLOUT)], Some(Duration::ZERO));
+        if !self.backlog.is_empty() && has_room() {
+            let mut backlog = std::mem::take(&mut self.backlog);
+            let done = self.write(backlog.as_slices().0);
+            backlog.drain(..done);
+            self.owes_output &= !backlog.is_empty();
+            self.backlog = backlog;
+        }
+    }
+
+    /// Returns how many bytes are dealt with, written or not.
+    fn write(&mut self, bytes: &[u8]) -> usize {
+        match write_briefly(self.sink, bytes) {
+            Ok(written) => return written,
+            Err(Errno::EPIPE | Errno::ECONNRESET) if self.owes_output => {
+                (self.has_reader, self.lost_some) = (false, true)
+            }
+            // A full disk or a closed terminal does not stop a bare engine either.
+            Err(_) => {}
+        }
+        bytes.len()
+    }
+}
+
+pub struct Output {
+    /// Stdout, then stderr. If both are one file, the second carries both, which keeps their order.
+    streams: [Stream; 2],
+    buffer: Vec<u8>,
+    told_of_reader: bool,
+    pub pace: Pace,
+    pub progress: Progress,
+}
+
+impl Output {
+    pub fn new() -> Self {
+        let streams = [Stream::new(STDOUT), Stream::new(STDERR)];
+        Self { streams, buffer: Vec::new(), told_of_reader: false, pace: Pace::Reader, progress: Progress::default() }
+    }
+
+    /// Routes those of `command`'s streams that are not terminals through here. True if stdout is one.
+    pub fn relay(&mut self, command: &mut Command) -> io::Result<bool> {
+        // Close-on-exec marks a descriptor that the caller had closed.
+        let file = |fd: BorrowedFd| {
+            let is_relayed = !fd.is_terminal() && fcntl(fd, FcntlArg::F_GETFD) == Ok(0);
+            fstat(fd).ok().filter(|_| is_relayed).map(|stat| (stat.st_dev, stat.st_ino))
+        };
+        let mut pipe = |index: usize| -> io::Result<io::PipeWriter> {
+            let (reader, writer) = io::pipe()?;
+            fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            self.streams[index].source = Some(reader);
+            Ok(writer)
+        };
+        let (out, err) = (file(STDOUT), file(STDERR));
+        if err.is_some() {
+            let writer = pipe(1)?;
+            if out == err {
+                command.stdout(writer.try_clone()?);
+            }
+            command.stderr(writer);
+        }
+        if out.is_some() && out != err {
+            command.stdout(pipe(0)?);
+        }
+        Ok(out.is_some())
+    }
+
+    /// What [`Self::pump`] is waiting for.
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        self.streams.iter().flat_map(|stream| {
+            let source = stream.source.as_ref().filter(|_| stream.wants_input(self.pace));
+            let room = (!stream.backlog.is_empty()).then(|| PollFd::new(stream.sink, PollFlags::POLLOUT));
+            source.map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN)).into_iter().chain(room)
+        })
+    }
+
+    pub fn pump(&mut self, now: Duration) {
+        for stream in &mut self.streams {
+            stream.write_backlog();
+            if stream.wants_input(self.pace) {
+                stream.read(&mut self.buffer, &mut self.progress, now);
+            }
+        }
+    }
+
+    /// Sends tfleash's queued lines, each from the start of a line.
+    pub fn flush(&mut self) {
+        let text = message::take_queued();
+        let stderr = &mut self.streams[1];
+        if !text.is_empty() {
+            let line_break = if stderr.is_mid_line { "\n" } else { "" };
+            stderr.send(format!("{line_break}{text}").as_bytes());
+        }
+    }
+
+    /// Takes what the ended engine left in the pipes. A daemon that inherited one may write for ever, so
+    /// this reads no more than a pipe can hold.
+    pub fn read_the_rest(&mut self, now: Duration) {
+        const LARGEST_PIPE: usize = 1 << 20;
+        for stream in &mut self.streams {
+            for _ in 0..=LARGEST_PIPE / CHUNK {
+                if !stream.read(&mut self.buffer, &mut self.progress, now) {
+                    break;
+                }
+            }
+        }
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.streams.iter().map(|stream| stream.backlog.len()).sum()
+    }
+
+    pub fn give_up(&mut self) {
+        for stream in self.streams.iter_mut().filter(|stream| !stream.backlog.is_empty()) {
+            stream.lost_some |= stream.owes_output;
+            stream.backlog.clear();
+            stream.source = None;
+        }
+    }
+
+    /// True once, when a write of the engine's output first finds no reader.
+    pub fn reader_just_left(&mut self) -> bool {
+        self.streams.iter().any(|stream| !stream.has_reader) && !std::mem::replace(&mut self.told_of_reader, true)
+    }
+
+    pub fn lost_some(&self) -> bool {
+        self.streams.iter().any(|stream| stream.lost_some)
+    }
+
+    /// Leaves a copier behind for a daemon that still holds a pipe, and would otherwise die of SIGPIPE. It
+    /// ends when the daemon closes the pipe, and nobody waits for it.
+    pub fn hand_over(mut self) {
+        let is_open = |stream: &Stream| stream.source.is_some() && stream.has_reader;
+        if !self.streams.iter().any(is_open) || !matches!(process::fork(), Ok(None)) {
+            return;
+        }
+        self.pace = Pace::Reader;
+        while self.streams.iter().any(is_open) || self.backlog() > 0 {
+            wait_for(&mut self.interests().collect::<Vec<_>>(), None);
+            self.pump(Duration::ZERO);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! One run of the engine under the ladder.
+
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use super::keeper::Keeper;
+use super::output::Pace;
+use super::sweep::{self, Scope};
+use crate::config::Settings;
+use crate::engine::Engine;
+use crate::failure::Failure;
+use crate::invocation::Invocation;
+use crate::ladder::{Cause, Ladder, Step};
+use crate::message::{debug, say, span};
+use crate::provider::{self, Provider};
+use crate::report::Record;
+use crate::rescue::disconnect;
+use crate::sys::process::{Exit, Role};
+
+pub struct Run<'a> {
+    pub keeper: &'a mut Keeper,
+    pub engine: &'a Engine,
+    pub invocation: &'a Invocation,
+    pub settings: &'a Settings,
+    pub record: &'a mut Record,
+}
+
+impl Run<'_> {
+    /// Starts `command`, sees it to its end, sweeps up, and notes all of it in the record.
+    pub fn supervise(mut self, mut command: Command, mut ladder: Ladder) -> Result<(), Failure> {
+        if self.invocation.needs_relay() {
+            match self.keeper.output.relay(&mut command) {
+                Ok(reads_progress) => self.record.reads_progress = reads_progress,
+                Err(error) => say!("cannot relay the output ({error}); a reader that dies can kill the engine"),
+            }
+        }
+        debug!(
+            "running {} for `{}` ({:?})",
+            self.engine.path.display(),
+            self.invocation.command,
+            self.invocation.class
+        );
+        self.keeper.start(command, Role::Engine)?;
+
+        while !self.has_ended(&mut ladder) {
+            for cancel in self.keeper.listen(ladder.due(), None) {
+                debug!("{cancel:?}");
+                self.record.note_cancel(self.keeper.clock.now(), cancel);
+                ladder.cancel(self.keeper.clock.now(), cancel);
+            }
+            self.climb(&mut ladder);
+        }
+
+        let is_orderly = !self.record.was_forced() && !self.record.engine_crashed();
+        let swept = self.keeper.sweep(if is_orderly { Scope::Providers } else { Scope::Everything });
+        self.record.note_sweep(swept);
+        let now = self.keeper.clock.now();
+        self.record.note_progress(&self.keeper.output.progress, now);
+        self.keeper.leave_by = if ladder.is_past_grace() { Some(now) } else { ladder.end_of_grace() };
+        Ok(())
+    }
+
+    /// A shim that does not `exec` can die before its engine, which then is what has to end.
+    fn has_ended(&mut self, ladder: &mut Ladder) -> bool {
+        while let Some(exit) = self.keeper.poll_job() {
+            self.record.note_exit(self.keeper.clock.now(), exit);
+            let is_untimely = ladder.cause().is_some() || matches!(exit, Exit::Signal(_));
+            if self.engine.is_direct || !is_untimely || !self.keeper.job().follow_heir() {
+                return true;
+            }
+            debug!("the shim has ended, and its engine has not");
+            if ladder.cause().is_none() {
+                let now = self.keeper.clock.now();
+                self.record.note_cancel(now, Cause::ParentDied.into());
+                ladder.cancel(now, Cause::ParentDied.into());
+            }
+        }
+        false
+    }
+
+    fn climb(&mut self, ladder: &mut Ladder) {
+        let Some(cause) = ladder.cause() else { return };
+        let now = self.keeper.clock.now();
+        // An engine that has just ended must not be counted as forced.
+        if ladder.due().is_some_and(|due| due <= now) && self.keeper.poll_job().is_none() {
+            let (is_first, engine_knows) = (self.record.steps.is_empty(), ladder.engine_knows());
+            ladder.advance(now, |step| {
+                let applied = self.take(step, now, engine_knows);
+                self.record.steps.extend(applied.then_some((step, now)));
+                applied
+            });
+            if is_first && !ladder.is_past_grace() {
+                self.announce(cause, engine_knows, ladder.due().map(|due| due - now));
+            }
+        }
+        self.keeper.output.progress.hold_failures();
+        self.keeper.output.pace = if ladder.is_past_grace() { Pace::Unchecked } else { Pace::Ahead };
+    }
+
+    fn announce(&self, cause: Cause, engine_knows: bool, grace: Option<Duration>) {
+        let engine = self.engine.label();
+        let asked =
+            if engine_knows { format!("waiting for {engine} to stop") } else { format!("asked {engine} to stop") };
+        let next = match grace {
+            Some(grace) => format!("forcing in {}", span(grace)),
+            None if cause == Cause::Keyboard => "press Ctrl-C again to force it".to_owned(),
+            None => "it has as long as it needs".to_owned(),
+        };
+        say!("{}: {asked}; {next}", cause.text());
+    }
+
+    /// Carries out a step. False if it does not apply.
+    fn take(&mut self, step: Step, now: Duration, engine_knows: bool) -> bool {
+        let engine = self.engine.label();
+        let still = format!("still running after {}", span(now - self.record.cancelled_at.unwrap_or(now)));
+        let job = self.keeper.job();
+        match step {
+            Step::Interrupt if engine_knows => job.group.signal(Signal::SIGCONT),
+            Step::Interrupt => job.signal_group(Signal::SIGINT),
+            Step::Disconnect if !self.settings.disconnect => return false,
+            Step::Disconnect => match disconnect::cut_off(sweep::providers(job.group)) {
+                Ok(cut) if cut.is_empty() => return false,
+                Ok(cut) => say!("{still}; cutting {} off from the network so that it returns", provider::list(&cut)),
+                Err(error) => {
+                    say!("{still}; the disconnect step is not permitted here ({error}), and is skipped");
+                    return false;
+                }
+            },
+            Step::KillProviders => {
+                let killed: Vec<Provider> =
+                    sweep::providers(job.group).into_iter().filter(|it| it.kill().is_some()).collect();
+                if killed.is_empty() {
+                    return false;
+                }
+                job.group.signal(Signal::SIGCONT);
+                say!("{still}; killing {}", provider::list(&killed));
+                self.record.note_sweep(killed);
+            }
+            Step::Save => {
+                job.group.signal(Signal::SIGCONT);
+                say!("{still}; leaving {engine} time to save its state");
+            }
+            Step::SecondInterrupt => {
+                job.signal_group(Signal::SIGINT);
+                say!("{still}; sending {engine} a second interrupt");
+            }
+            Step::KillGroup => {
+                self.record
+                    .note_sweep(sweep::providers(job.group).into_iter().filter(|it| it.kill().is_some()).collect());
+                job.signal_group(Signal::SIGKILL);
+                say!("{still}; killing {engine} and its process group");
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,65 @@
+//! Which processes belong to the run, and killing those that it leaves behind.
+
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+use nix::unistd::getpid;
+
+use crate::provider::{Provider, TIME_TO_DIE};
+use crate::sys::process::{self, Group, Process};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// After a run that ended in order. A daemon that a provisioner started on purpose lives on.
+    Providers,
+    /// After a forced stop or a crash: the engine's whole group, and providers that left it.
+    Everything,
+}
+
+/// The run's providers: those in the engine's group, and those that left it.
+pub fn providers(group: Group) -> Vec<Provider> {
+    let table = Process::all();
+    let has_parent_in_group = |child: &Process| table.iter().any(|it| it.pid == child.parent && it.group == group.id());
+    let is_ours = |it: &Process| it.group == group.id() || it.parent == getpid() || has_parent_in_group(it);
+    table.iter().filter_map(Provider::of).filter(|provider| is_ours(&provider.process)).collect()
+}
+
+/// Reaps the engine, kills what `scope` names and waits for it to go. Returns the providers among it.
+///
+/// The engine must still be unreaped, which keeps the group's id from being reused.
+pub fn sweep(group: Group, scope: Scope, adopts_orphans: bool) -> Vec<Provider> {
+    let mut reaped: Vec<Provider> = Vec::new();
+    if scope == Scope::Everything {
+        // One by one first, while their sockets can still be looked up.
+        reaped.extend(providers(group).into_iter().filter(|provider| provider.kill().is_some()));
+        group.signal(Signal::SIGKILL);
+    }
+    let began = Instant::now();
+    // Whatever is left of the run descends from a subreaper's children. With none, the table need not be read.
+    while (process::reap_all() || !adopts_orphans) && began.elapsed() < TIME_TO_DIE {
+        let mut dying = Vec::new();
+        for process in Process::all() {
+            let in_group = process.group == group.id();
+            // A provider that still has a parent belongs to another engine, which a provisioner started.
+            let is_adopted =
+                || process.parent == getpid() || (!adopts_orphans && in_group && process.parent.as_raw() == 1);
+            if let Some(provider) = Provider::of(&process).filter(|_| is_adopted()) {
+                let handle = provider.kill();
+                if handle.is_some() && !reaped.iter().any(|known| known.process.pid == process.pid) {
+                    reaped.push(provider);
+                }
+                dying.extend(handle);
+            } else if in_group && scope == Scope::Everything {
+                dying.extend(process.handle().filter(|handle| handle.kill().is_ok()));
+            }
+        }
+        if dying.is_empty() {
+            process::reap_all();
+            break;
+        }
+        for handle in dying {
+            handle.exits_within(TIME_TO_DIE.saturating_sub(began.elapsed()));
+        }
+    }
+    reaped
+}

@@ -1,0 +1,108 @@
+//! The controlling terminal, which stays with the caller until the engine asks for it.
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+
+use nix::sys::signal::Signal;
+use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
+use nix::unistd::{Pid, getpgrp, getpid, setpgid, setsid, tcgetpgrp, tcsetpgrp};
+
+use crate::sys::process::{Group, lead_own_group};
+
+pub struct Terminal {
+    tty: Option<File>,
+    caller: Pid,
+    /// The modes in which the caller handed it over.
+    modes: Option<Termios>,
+    is_lent: bool,
+    was_lent: bool,
+}
+
+impl Terminal {
+    /// To be called while still in the caller's group.
+    pub fn open() -> Self {
+        let tty = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty").ok();
+        let mut terminal = Self { tty, caller: getpgrp(), modes: None, is_lent: false, was_lent: false };
+        terminal.save_modes();
+        terminal
+    }
+
+    /// `None` where the caller's group is PID 1's, or lies outside this PID namespace.
+    pub fn caller(&self) -> Option<Group> {
+        Group::new(self.caller)
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.is_lent
+    }
+
+    pub fn is_with_caller(&self) -> bool {
+        self.if_foreground(self.caller).is_some()
+    }
+
+    fn if_foreground(&self, group: Pid) -> Option<&File> {
+        self.tty.as_ref().filter(|tty| tcgetpgrp(tty) == Ok(group))
+    }
+
+    fn save_modes(&mut self) {
+        if self.modes.is_none() {
+            self.modes = self.if_foreground(self.caller).and_then(|tty| tcgetattr(tty).ok());
+        }
+    }
+
+    /// Gives `group` the terminal, if it is the caller's to give. The keeper joins the group first, so
+    /// that it hears each Ctrl-C that the engine does.
+    pub fn lend(&mut self, group: Group) -> bool {
+        self.save_modes();
+        let Some(tty) = self.if_foreground(self.caller).or(self.if_foreground(group.id())) else { return false };
+        let _ = setpgid(getpid(), group.id());
+        let lent = tcsetpgrp(tty, group.id()).is_ok();
+        (self.is_lent, self.was_lent) = (true, true);
+        if !lent {
+            self.take_back(group);
+        }
+        lent
+    }
+
+    /// Undoes [`Self::lend`]. Only then may the keeper kill `group`.
+    pub fn take_back(&mut self, group: Group) {
+        if std::mem::take(&mut self.is_lent) {
+            self.return_to_caller(group);
+            lead_own_group();
+        }
+    }
+
+    /// The caller's shell may have taken the terminal for itself meanwhile, and then keeps it.
+    fn return_to_caller(&self, group: Group) -> bool {
+        self.if_foreground(group.id()).is_some_and(|tty| tcsetpgrp(tty, self.caller).is_ok())
+    }
+
+    /// For the front, when the keeper has died with the terminal lent.
+    pub fn recover(&mut self, group: Group) {
+        self.was_lent = self.return_to_caller(group);
+    }
+
+    /// An engine that is killed at a password prompt leaves echo off.
+    pub fn restore_modes(&self) {
+        if let (true, Some(tty), Some(modes)) = (self.was_lent, self.if_foreground(self.caller), &self.modes) {
+            let _ = tcsetattr(tty, SetArg::TCSANOW, modes);
+        }
+    }
+
+    /// Makes the group's reads fail instead of stopping it, for when nobody will bring it to the foreground.
+    ///
+    /// The kernel does that to a group with no parent in its session, so the keeper leaves the session.
+    /// A group's leader may not, hence the detour through `group`.
+    pub fn abandon(&mut self, group: Group) {
+        self.take_back(group);
+        if self.tty.take().is_some() && setpgid(getpid(), group.id()).is_ok() && setsid().is_err() {
+            lead_own_group();
+        }
+    }
+
+    pub fn signal_caller(&self, signal: Signal) {
+        if let Some(caller) = self.caller() {
+            caller.signal(signal);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Waiting on descriptors, and writing to one that may never be read.
+
+use std::fs::File;
+use std::os::fd::BorrowedFd;
+use std::sync::Once;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::poll::{PollFd, PollTimeout, poll};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+
+// SAFETY: `entry::start` makes sure that descriptor 1 is open, and nothing closes it.
+pub const STDOUT: BorrowedFd<'static> = unsafe { BorrowedFd::borrow_raw(1) };
+// SAFETY: likewise for descriptor 2.
+pub const STDERR: BorrowedFd<'static> = unsafe { BorrowedFd::borrow_raw(2) };
+
+/// Waits until one of `fds` is ready, `limit` has passed or a signal arrives. True in the first case.
+pub fn wait_for(fds: &mut [PollFd], limit: Option<Duration>) -> bool {
+    // Round up: waking just short of a deadline would spin.
+    let millis = |limit: Duration| PollTimeout::try_from(limit.as_micros().div_ceil(1000));
+    let timeout = limit.map_or(PollTimeout::NONE, |limit| millis(limit).unwrap_or(PollTimeout::MAX));
+    poll(fds, timeout).is_ok_and(|ready| ready > 0)
+}
+
+/// Writes as much of `bytes` as `fd` takes within about 20 ms.
+///
+/// The descriptor is shared with the caller, so it cannot be made non-blocking, and `poll` promises room
+/// for only a few bytes. A timer breaks the write instead. It repeats, in case it fires before the write.
+pub fn write_briefly(fd: BorrowedFd, bytes: &[u8]) -> nix::Result<usize> {
+    static HANDLER: Once = Once::new();
+    HANDLER.call_once(|| {
+        extern "C" fn interrupt(_: i32) {}
+        let action = SigAction::new(SigHandler::Handler(interrupt), SaFlags::empty(), SigSet::empty());
+        // SAFETY: the handler does nothing.
+        let _ = unsafe { sigaction(Signal::SIGALRM, &action) };
+        let _ = SigSet::from(Signal::SIGALRM).thread_unblock();
+    });
+    set_timer(20_000);
+    let written = nix::unistd::write(fd, bytes);
+    set_timer(0);
+    match written {
+        Err(Errno::EINTR | Errno::EAGAIN) => Ok(0),
+        other => other,
+    }
+}
+
+fn set_timer(micros: libc::suseconds_t) {
+    let period = libc::timeval { tv_sec: 0, tv_usec: micros };
+    let timer = libc::itimerval { it_interval: period, it_value: period };
+    // SAFETY: the call reads one valid struct and, given a null pointer, writes nothing.
+    unsafe { libc::setitimer(libc::ITIMER_REAL, &timer, std::ptr::null_mut()) };
+}
+
+/// Whether another process holds an `fcntl` lock on `file`. Such locks and `flock` do not see each other.
+pub fn has_record_lock(file: &File) -> bool {
+    // SAFETY: all zeroes is a valid `flock`, and asks about the whole file.
+    let mut query: libc::flock = unsafe { std::mem::zeroed() };
+    query.l_type = libc::F_WRLCK as libc::c_short;
+    fcntl(file, FcntlArg::F_GETLK(&mut query)).is_ok() && query.l_type != libc::F_UNLCK as libc::c_short
+}

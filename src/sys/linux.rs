@@ -1,0 +1,192 @@
+//! Linux: `/proc`, pidfds and `prctl`.
+
+use std::ffi::{CString, OsStr};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::sys::socket::{self, AddressFamily, Shutdown, SockaddrLike, SockaddrStorage};
+use nix::unistd::{Pid, Uid, getpid};
+
+use super::process::Process;
+
+/// The system's name in a provider package's `OS_ARCH`.
+pub const NAME: &str = "linux";
+
+/// Makes orphaned descendants children of this process. False where the system cannot.
+pub fn adopt_orphans() -> bool {
+    prctl::set_child_subreaper(true).is_ok()
+}
+
+pub fn set_name(name: &OsStr) {
+    if let Ok(name) = CString::new(name.as_bytes()) {
+        let _ = prctl::set_name(&name);
+    }
+}
+
+pub(super) fn on_parent_death(signal: Signal) {
+    let _ = prctl::set_pdeathsig(signal);
+}
+
+pub(super) fn sent_by_kernel(info: &libc::siginfo_t) -> bool {
+    info.si_code == libc::SI_KERNEL
+}
+
+/// False if `/proc` is missing, or belongs to another PID namespace, where its numbers name other processes.
+pub fn can_see_processes() -> bool {
+    static OURS: OnceLock<bool> = OnceLock::new();
+    let own = || PathBuf::from(getpid().to_string());
+    *OURS.get_or_init(|| fs::read_link("/proc/self").is_ok_and(|pid| pid == own()))
+}
+
+fn numbered_entries(dir: &str) -> impl Iterator<Item = i32> + use<> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn pids() -> Vec<Pid> {
+    numbered_entries("/proc").filter(|_| can_see_processes()).map(Pid::from_raw).collect()
+}
+
+/// `None` for a process that has exited, reaped or not.
+pub fn process(pid: Pid) -> Option<Process> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok().filter(|_| can_see_processes())?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The name may itself hold spaces and parentheses.
+    let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    let fields: Vec<&str> = rest.split(' ').collect();
+    let id = |index: usize| fields.get(index)?.parse().ok().map(Pid::from_raw);
+    // The first thread turns zombie while the others still hold the process's files.
+    if matches!(fields[0], "Z" | "X") && matches!(*fields.get(17)?, "0" | "1") {
+        return None;
+    }
+    Some(Process { pid, parent: id(1)?, group: id(2)?, name: name.to_owned(), born: fields.get(19)?.parse().ok()? })
+}
+
+pub fn owner(pid: Pid) -> Option<Uid> {
+    fs::metadata(format!("/proc/{pid}")).ok().map(|dir| Uid::from_raw(dir.uid()))
+}
+
+/// The file that `pid` runs, or ran before it was deleted.
+pub fn executable(pid: Pid) -> Option<PathBuf> {
+    let link = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+    let bytes = link.as_os_str().as_bytes();
+    Some(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)).into())
+}
+
+/// The first words of the command line, among which an interpreter has its script.
+pub fn leading_arguments(pid: Pid) -> Vec<PathBuf> {
+    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    line.split(|&byte| byte == 0).take(3).map(|word| OsStr::from_bytes(word).into()).collect()
+}
+
+/// Whether a provider's engine is provably gone: the engine reads its stderr, and that pipe has no reader.
+///
+/// A parent pid of 1 would prove nothing, since in a container the live engine is PID 1.
+pub fn has_lost_its_engine(provider: &Process) -> bool {
+    let path = format!("/proc/{}/fd/2", provider.pid);
+    if !fs::read_link(&path).is_ok_and(|target| target.as_os_str().as_bytes().starts_with(b"pipe:")) {
+        return false;
+    }
+    let Ok(pipe) = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&path) else { return false };
+    let mut fds = [PollFd::new(pipe.as_fd(), PollFlags::POLLOUT)];
+    super::io::wait_for(&mut fds, Some(Duration::ZERO));
+    fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLERR))
+}
+
+/// The open sockets of `pid`: descriptor and inode.
+fn sockets(pid: Pid) -> impl Iterator<Item = (RawFd, String)> {
+    numbered_entries(&format!("/proc/{pid}/fd")).filter_map(move |fd| {
+        let target = fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok()?;
+        Some((fd, target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.to_owned()))
+    })
+}
+
+/// The socket files on which `pid` listens, as far as they have the same path for this process.
+pub fn socket_files(pid: Pid) -> Vec<PathBuf> {
+    const LISTENING: &str = "00010000";
+    let inodes: Vec<String> = sockets(pid).map(|(_, inode)| inode).collect();
+    let table = fs::read(format!("/proc/{pid}/net/unix")).unwrap_or_default();
+    let own_file = |row: &str| {
+        let (fields, path) = row.split_once(" /")?;
+        let fields: Vec<&str> = fields.split_whitespace().collect();
+        if *fields.get(3)? != LISTENING || !inodes.iter().any(|inode| fields.get(6) == Some(&inode.as_str())) {
+            return None;
+        }
+        let here = fs::symlink_metadata(format!("/{path}")).ok()?;
+        let there = fs::symlink_metadata(format!("/proc/{pid}/root/{path}")).ok()?;
+        let same = (here.dev(), here.ino()) == (there.dev(), there.ino());
+        (same && here.file_type().is_socket()).then(|| Path::new("/").join(path))
+    };
+    String::from_utf8_lossy(&table).lines().filter_map(own_file).collect()
+}
+
+/// Takes ownership of the descriptor that a system call returned.
+///
+/// # Safety
+/// `result` must be negative or a descriptor that nothing else owns.
+unsafe fn owned(result: libc::c_long) -> io::Result<OwnedFd> {
+    let fd = Errno::result(result)? as RawFd;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+pub(super) fn open_process(pid: Pid) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes two integers and returns a new descriptor.
+    unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0)) }
+}
+
+pub(super) fn kill_by_descriptor(process: BorrowedFd) -> Option<io::Result<()>> {
+    let no_info = std::ptr::null::<libc::siginfo_t>();
+    // SAFETY: the call takes integers and a pointer that may be null.
+    let result = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), libc::SIGKILL, no_info, 0) };
+    Some(Errno::result(result).map(drop).map_err(Into::into))
+}
+
+fn copy_descriptor(process: BorrowedFd, fd: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes three integers and returns a new descriptor.
+    unsafe { owned(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0)) }
+}
+
+/// Checks for the right to take the descriptors of the process behind a pidfd, and changes nothing.
+pub fn may_disconnect(process: BorrowedFd) -> io::Result<()> {
+    // The kernel checks the permission before it looks for the descriptor.
+    match copy_descriptor(process, RawFd::MAX) {
+        Err(error) if error.raw_os_error() != Some(libc::EBADF) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Forbids `pid` new descriptors, then shuts down its Internet sockets. Unix sockets stay open.
+pub fn disconnect(pid: Pid, process: BorrowedFd) -> io::Result<()> {
+    may_disconnect(process)?;
+    let none = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call reads one valid struct and, given a null pointer, writes nothing.
+    Errno::result(unsafe { libc::prlimit(pid.as_raw(), libc::RLIMIT_NOFILE, &none, std::ptr::null_mut()) })?;
+    for copy in sockets(pid).filter_map(|(fd, _)| copy_descriptor(process, fd).ok()) {
+        let family = socket::getsockname::<SockaddrStorage>(copy.as_raw_fd()).ok().and_then(|name| name.family());
+        if matches!(family, Some(AddressFamily::Inet | AddressFamily::Inet6)) {
+            let _ = socket::shutdown(copy.as_raw_fd(), Shutdown::Both);
+        }
+    }
+    Ok(())
+}
+
+/// Swaps two paths in one step.
+pub fn exchange(a: &Path, b: &Path) -> io::Result<()> {
+    let (a, b) = (CString::new(a.as_os_str().as_bytes())?, CString::new(b.as_os_str().as_bytes())?);
+    let here = libc::AT_FDCWD;
+    // SAFETY: both pointers are C strings that outlive the call. Older C libraries lack a wrapper for it.
+    let result =
+        unsafe { libc::syscall(libc::SYS_renameat2, here, a.as_ptr(), here, b.as_ptr(), libc::RENAME_EXCHANGE) };
+    Ok(Errno::result(result).map(drop)?)
+}

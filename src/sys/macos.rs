@@ -1,0 +1,115 @@
+//! macOS: libproc and kqueue. It has no subreaper and no way to take another process's sockets.
+//!
+//! Each function does what its namesake in `linux.rs` describes. libproc is called directly because the
+//! crates around it generate bindings at build time, which rules out checking this file from Linux.
+
+use std::ffi::{CString, OsStr};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, Uid};
+
+use super::process::Process;
+
+pub const NAME: &str = "darwin";
+
+pub fn adopt_orphans() -> bool {
+    false
+}
+
+pub fn set_name(_: &OsStr) {}
+
+pub(super) fn on_parent_death(_: Signal) {}
+
+pub(super) fn sent_by_kernel(info: &libc::siginfo_t) -> bool {
+    info.si_pid == 0
+}
+
+pub fn can_see_processes() -> bool {
+    true
+}
+
+pub fn pids() -> Vec<Pid> {
+    // Pids end at 99,999.
+    let mut pids = vec![0; 100_000];
+    // SAFETY: the call writes at most the given number of bytes.
+    let count = unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as i32) };
+    pids.into_iter().take(count.max(0) as usize).map(Pid::from_raw).collect()
+}
+
+fn info(pid: Pid) -> Option<libc::proc_bsdinfo> {
+    let size = size_of::<libc::proc_bsdinfo>() as i32;
+    // SAFETY: all zeroes is a valid value of the struct, and the call writes at most `size` bytes to it.
+    unsafe {
+        let mut info: libc::proc_bsdinfo = std::mem::zeroed();
+        let written = libc::proc_pidinfo(pid.as_raw(), libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size);
+        (written == size && info.pbi_status != libc::SZOMB).then_some(info)
+    }
+}
+
+pub fn process(pid: Pid) -> Option<Process> {
+    let info = info(pid)?;
+    let name: Vec<u8> = info.pbi_comm.iter().take(15).map(|&c| c as u8).take_while(|&c| c != 0).collect();
+    Some(Process {
+        pid,
+        parent: Pid::from_raw(info.pbi_ppid as i32),
+        group: Pid::from_raw(info.pbi_pgid as i32),
+        name: String::from_utf8_lossy(&name).into_owned(),
+        born: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
+    })
+}
+
+pub fn owner(pid: Pid) -> Option<Uid> {
+    info(pid).map(|info| Uid::from_raw(info.pbi_uid))
+}
+
+pub fn executable(pid: Pid) -> Option<PathBuf> {
+    let mut path = [0u8; libc::PROC_PIDPATHINFO_MAXSIZE as usize];
+    // SAFETY: the call writes at most the given number of bytes.
+    let length = unsafe { libc::proc_pidpath(pid.as_raw(), path.as_mut_ptr().cast(), path.len() as u32) };
+    (length > 0).then(|| OsStr::from_bytes(&path[..length as usize]).into())
+}
+
+pub fn leading_arguments(_: Pid) -> Vec<PathBuf> {
+    Vec::new()
+}
+
+/// With no PID namespaces, PID 1 is always launchd and never an engine.
+pub fn has_lost_its_engine(provider: &Process) -> bool {
+    provider.parent.as_raw() == 1
+}
+
+pub fn socket_files(_: Pid) -> Vec<PathBuf> {
+    Vec::new()
+}
+
+pub(super) fn open_process(pid: Pid) -> io::Result<OwnedFd> {
+    let queue = Kqueue::new()?;
+    let exit =
+        KEvent::new(pid.as_raw() as usize, EventFilter::EVFILT_PROC, EvFlags::EV_ADD, FilterFlag::NOTE_EXIT, 0, 0);
+    queue.kevent(&[exit], &mut [], None)?;
+    queue.as_fd().try_clone_to_owned()
+}
+
+pub(super) fn kill_by_descriptor(_: BorrowedFd) -> Option<io::Result<()>> {
+    None
+}
+
+pub fn may_disconnect(_: BorrowedFd) -> io::Result<()> {
+    Err(io::Error::other("it needs Linux"))
+}
+
+pub fn disconnect(_: Pid, process: BorrowedFd) -> io::Result<()> {
+    may_disconnect(process)
+}
+
+pub fn exchange(a: &Path, b: &Path) -> io::Result<()> {
+    let (a, b) = (CString::new(a.as_os_str().as_bytes())?, CString::new(b.as_os_str().as_bytes())?);
+    // SAFETY: both pointers are C strings that outlive the call.
+    Ok(Errno::result(unsafe { libc::renamex_np(a.as_ptr(), b.as_ptr(), libc::RENAME_SWAP) }).map(drop)?)
+}

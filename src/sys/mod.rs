@@ -1,0 +1,14 @@
+//! Every `unsafe` block and every difference between Linux and macOS, behind small safe types.
+#![allow(unsafe_code)]
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+compile_error!("tfleash runs on Linux and macOS only: Windows has no interrupt to forward");
+
+pub mod entry;
+pub mod io;
+pub mod process;
+pub mod signals;
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+pub mod os;

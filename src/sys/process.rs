@@ -1,0 +1,269 @@
+//! Starting, waiting for and signalling processes.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{ForkResult, Pid, getpid, setpgid};
+
+use super::signals;
+use super::{io::wait_for, os};
+
+/// A process group that is safe to signal. `killpg(0)` is the sender's own group and `killpg(1)` is every
+/// process on the machine, so this type holds neither.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Group(Pid);
+
+impl Group {
+    pub fn new(id: Pid) -> Option<Self> {
+        (id.as_raw() > 1).then_some(Self(id))
+    }
+
+    pub fn id(self) -> Pid {
+        self.0
+    }
+
+    /// A group that has no member left is not an error.
+    pub fn signal(self, signal: Signal) {
+        let _ = killpg(self.0, signal);
+    }
+}
+
+/// One row of the process table.
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub pid: Pid,
+    pub parent: Pid,
+    pub group: Pid,
+    /// The kernel's name for it: the first 15 bytes of its program's file name.
+    pub name: String,
+    /// When it started, in the system's own unit. With the pid, this identifies it.
+    pub born: u64,
+}
+
+impl Process {
+    /// Every live process that this one can see.
+    pub fn all() -> Vec<Self> {
+        os::pids().into_iter().filter_map(os::process).collect()
+    }
+
+    fn is_alive(&self) -> bool {
+        os::process(self.pid).is_some_and(|now| now.born == self.born)
+    }
+
+    /// A hold on this very process, whatever later takes its pid. `None` if it has gone.
+    pub fn handle(&self) -> Option<Handle> {
+        let fd = os::open_process(self.pid).ok();
+        self.is_alive().then(|| Handle { fd, process: self.clone() })
+    }
+}
+
+/// A process that need not be a child. Where the system has no descriptor for one (Linux before 5.3), its
+/// start time is checked before each use of its pid.
+pub struct Handle {
+    fd: Option<OwnedFd>,
+    process: Process,
+}
+
+impl Handle {
+    /// Becomes readable when the process exits.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.fd.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn kill(&self) -> io::Result<()> {
+        match self.fd().and_then(os::kill_by_descriptor) {
+            Some(result) => result,
+            None if self.process.is_alive() => Ok(kill(self.process.pid, Signal::SIGKILL)?),
+            None => Err(Errno::ESRCH.into()),
+        }
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exits_within(Duration::ZERO)
+    }
+
+    pub fn exits_within(&self, limit: Duration) -> bool {
+        let began = std::time::Instant::now();
+        loop {
+            let left = limit.saturating_sub(began.elapsed());
+            let exited = match self.fd() {
+                Some(fd) => wait_for(&mut [PollFd::new(fd, PollFlags::POLLIN)], Some(left)),
+                None => {
+                    std::thread::sleep(left.min(Duration::from_millis(5)));
+                    !self.process.is_alive()
+                }
+            };
+            if exited || left.is_zero() {
+                return exited;
+            }
+        }
+    }
+}
+
+/// Returns the child's pid in the parent, and `None` in the child.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: tfleash never starts a thread, so the child inherits no lock that is held.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
+}
+
+/// Makes this process the leader of a new group, leaving the one it was in.
+pub fn lead_own_group() {
+    let _ = setpgid(getpid(), getpid());
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Starts with SIGINT at its default and SIGHUP ignored.
+    Engine,
+    /// Starts with the caller's dispositions.
+    Script,
+}
+
+/// Starts `command` as the leader of a new group. `announce` runs in the child just before the `exec`.
+pub fn spawn(mut command: Command, role: Role, announce: impl Fn(Pid) + Send + Sync + 'static) -> io::Result<Group> {
+    let pipe_ignored = signals::is_ignored(Signal::SIGPIPE);
+    let prepare = move || {
+        let mut mask = signals::caller_mask();
+        lead_own_group();
+        announce(getpid());
+        if pipe_ignored {
+            signals::ignore(Signal::SIGPIPE);
+        }
+        // Were these ignored, as in a shell's `$(…)`, a prompt would fail instead of asking for the terminal.
+        for signal in [Signal::SIGTTIN, Signal::SIGTTOU] {
+            signals::set_default(signal);
+            mask.remove(signal);
+        }
+        if role == Role::Engine {
+            signals::set_default(Signal::SIGINT);
+            mask.remove(Signal::SIGINT);
+            signals::ignore(Signal::SIGHUP);
+            // A backstop for when the front and the keeper are both killed.
+            os::on_parent_death(Signal::SIGINT);
+        }
+        Ok(mask.thread_set_mask()?)
+    };
+    // SAFETY: tfleash never starts a thread, so the forked child may run any code.
+    let child = unsafe { command.pre_exec(prepare) }.spawn()?;
+    Group::new(Pid::from_raw(child.id() as i32)).ok_or_else(|| Errno::ESRCH.into())
+}
+
+/// Replaces this process with `command`. Returns only on failure.
+pub fn exec(mut command: Command) -> io::Error {
+    if signals::is_ignored(Signal::SIGPIPE) {
+        let keep_ignored = || {
+            signals::ignore(Signal::SIGPIPE);
+            Ok(())
+        };
+        // SAFETY: nothing is forked. This undoes the standard library's reset of SIGPIPE.
+        unsafe { command.pre_exec(keep_ignored) };
+    }
+    command.exec()
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl Exit {
+    /// The number that a shell would show.
+    pub fn status(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(number) => 128 + number,
+        }
+    }
+
+    /// Ends this process in the same way.
+    pub fn leave(self) -> ! {
+        if let Self::Signal(number) = self {
+            signals::die_of(number);
+        }
+        // SAFETY: `_exit` is always safe. Nothing is buffered: tfleash writes whole lines.
+        unsafe { libc::_exit(self.status()) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Ended(Exit),
+    Stopped(Signal),
+    Continued,
+}
+
+/// The next change in the child `watched`, reaping every other child on the way.
+///
+/// `watched` itself is left a zombie, so that its pid and its group's id stay taken until [`reap`].
+pub fn next_change(watched: Pid) -> Option<Change> {
+    const JOB_CONTROL: i32 = libc::WSTOPPED | libc::WCONTINUED;
+    loop {
+        let (pid, change) = wait_id(None, libc::WEXITED | JOB_CONTROL | libc::WNOWAIT).ok()??;
+        match change {
+            Change::Ended(_) if pid == watched => return Some(change),
+            Change::Ended(_) => reap(pid),
+            _ => match wait_id(Some(pid), JOB_CONTROL) {
+                Ok(Some((_, change))) if pid == watched => return Some(change),
+                _ => {}
+            },
+        }
+    }
+}
+
+pub fn reap(pid: Pid) {
+    let _ = wait_id(Some(pid), libc::WEXITED);
+}
+
+/// Reaps every dead child, and says whether a live one is left.
+pub fn reap_all() -> bool {
+    loop {
+        match wait_id(None, libc::WEXITED) {
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+/// `waitid` without blocking. nix's is missing on macOS and rejects real-time signals.
+fn wait_id(pid: Option<Pid>, flags: i32) -> nix::Result<Option<(Pid, Change)>> {
+    let (kind, id) = pid.map_or((libc::P_ALL, 0), |pid| (libc::P_PID, pid.as_raw() as libc::id_t));
+    // SAFETY: all zeroes is a valid `siginfo_t`, which `waitid` fills as for SIGCHLD or leaves alone.
+    let (pid, code, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(kind, id, &mut info, flags | libc::WNOHANG))?;
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    let change = match code {
+        _ if pid == 0 => return Ok(None),
+        libc::CLD_EXITED => Change::Ended(Exit::Code(status)),
+        libc::CLD_KILLED | libc::CLD_DUMPED => Change::Ended(Exit::Signal(status)),
+        libc::CLD_CONTINUED => Change::Continued,
+        _ => Change::Stopped(Signal::try_from(status).unwrap_or(Signal::SIGSTOP)),
+    };
+    Ok(Some((Pid::from_raw(pid), change)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_cannot_be_one_that_hits_bystanders() {
+        for id in [i32::MIN, -2, -1, 0, 1] {
+            assert_eq!(Group::new(Pid::from_raw(id)), None);
+        }
+        assert!(Group::new(Pid::from_raw(2)).is_some());
+    }
+}
