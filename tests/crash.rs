@@ -1,0 +1,68 @@
+//! SIGKILL to any one part of a run leaves no provider behind.
+
+use crate::cancel::{assert_one_graceful_stop, mid_apply, stand_in};
+use crate::forcing::stuck;
+use crate::support::*;
+
+cases! {
+    Every: killing_the_fronts_group_is_an_orderly_stop, killing_the_engine_leaves_no_provider, killing_the_keeper_leaves_no_provider;
+    One: a_stuck_run_ends_after_the_front_is_killed;
+    StandIn: killing_front_and_keeper_interrupts_the_engine, a_leftover_provider_goes_after_a_clean_exit;
+}
+
+fn killing_the_fronts_group_is_an_orderly_stop(lab: &Lab) {
+    let backend = lab.prepare("slow");
+    let run = mid_apply(lab.wrapped("apply -auto-approve"));
+    run.signal_group(SIGKILL);
+    lab.wait_until_empty();
+    assert_one_graceful_stop(lab, &backend, &run.text());
+    assert_eq!(lab.report()["cause"], "front_died");
+}
+
+fn a_stuck_run_ends_after_the_front_is_killed(lab: &Lab) {
+    let backend = lab.prepare("stuck");
+    stuck(lab.wrapped("apply -auto-approve"), lab).signal_group(SIGKILL);
+    lab.wait_until_empty();
+    backend.assert_saved_and_unlocked();
+    assert_eq!(lab.report()["outcome"], "forced");
+}
+
+fn leaves_no_provider(lab: &Lab, victim: fn(&Run) -> Proc, said: &str) {
+    let _backend = lab.prepare("stuck");
+    let run = stuck(lab.wrapped("apply -auto-approve"), lab);
+    assert_ne!(lab.providers(), []);
+    victim(&run).signal(SIGKILL);
+    let done = run.wait().expect_signal(SIGKILL);
+    lab.assert_nothing_left();
+    assert_has(&done.err, said);
+    assert_has(&done.err, "force-unlock");
+    let report = lab.report();
+    assert_eq!((&report["outcome"], &report["lock_may_be_held"], &report["signal"]), (&json!("crashed"), &json!(true), &json!("SIGKILL")));
+    assert_has(&report["reaped"].to_string(), "terraform-provider-external");
+}
+
+fn killing_the_engine_leaves_no_provider(lab: &Lab) {
+    leaves_no_provider(lab, Run::engine, "died of SIGKILL");
+}
+
+fn killing_the_keeper_leaves_no_provider(lab: &Lab) {
+    leaves_no_provider(lab, Run::keeper, "keeper process died");
+}
+
+fn killing_front_and_keeper_interrupts_the_engine(lab: &Lab) {
+    let run = stand_in(lab.wrapped("apply"), lab);
+    let both = [run.top.clone(), run.keeper()];
+    for signal in [SIGSTOP, SIGKILL] {
+        both.iter().for_each(|process| process.signal(signal));
+    }
+    lab.wait_until_empty();
+    assert_eq!(lab.read("work/signals"), "INT\n");
+}
+
+fn a_leftover_provider_goes_after_a_clean_exit(lab: &Lab) {
+    let names = ["terraform-provider-left_v1", "terraform-provision.sh"];
+    let starts = names.map(|name| format!("{:?} 300 & until [ $(</proc/$!/comm) = terraform-provi ]; do :; done", lab.install(&tool("sleep"), name)));
+    let done = lab.scripted(&starts.join("\n"), "validate").ok();
+    assert_has(&done.err, "killed the leftover terraform-provider-left (pid ");
+    assert_eq!(lab.processes().len(), 1, "the daemon with a similar name lives on");
+}

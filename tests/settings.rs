@@ -1,0 +1,52 @@
+//! Settings are read as people type them, and a bad one is refused before the engine starts.
+
+use crate::support::*;
+
+cases! {
+    StandIn: a_bad_setting_exits_125_before_the_engine_starts, values_from_an_env_file_mean_the_same,
+        help_names_every_setting_and_status, the_log_level_decides_what_is_said;
+}
+
+const CHECKED: [&str; 9] = ["GRACE", "KILL_AFTER", "BUDGET", "TIMEOUT", "FOLLOW_PARENT", "DISCONNECT", "CACHE", "LOG", "OFF"];
+
+fn a_bad_setting_exits_125_before_the_engine_starts(lab: &Lab) {
+    for name in CHECKED.map(|name| format!("TFLEASH_{name}")) {
+        for value in ["hunter2", "-5", "99999999999999999999h"] {
+            let done = lab.scripted("echo started", "apply").env(&name, value).run().expect(125);
+            assert_has(&done.err, &format!("tfleash: {name} is not valid: use "));
+            assert_lacks(&done.err, value);
+            assert_eq!(done.stdout, b"");
+        }
+    }
+}
+
+fn values_from_an_env_file_mean_the_same(lab: &Lab) {
+    let ladder = |grace: &str| lab.wrapped("self doctor --json").env("TFLEASH_BINARY", "/bin/true").env("TFLEASH_GRACE", grace).run().json()["ladder"]["plan"].clone();
+    assert_eq!(ladder("90")[1], json!({"step": "second_interrupt", "at_ms": 90_100}));
+    for value in ["90s\r", " 1M30S ", "\"1.5m\"", "'1.5 Min'\r", "90000MS", "90\u{a0}"] {
+        assert_eq!(ladder(value), ladder("90"), "{value:?}");
+    }
+    for value in ["", " ", "\"\"", "\r"] {
+        assert_eq!(ladder(value), ladder("3m"), "{value:?}");
+    }
+    assert_eq!(ladder("Never").as_array().unwrap().len(), 1);
+}
+
+fn help_names_every_setting_and_status(lab: &Lab) {
+    let help = lab.wrapped("self help").ok().out();
+    for word in CHECKED.iter().chain(&["BINARY", "REPORT"]).map(|name| format!("TFLEASH_{name} ")) {
+        assert_has(&help, &word);
+    }
+    for status in 124..=127 {
+        assert_has(&help, &format!("  {status}  "));
+    }
+    assert_eq!(lab.wrapped("self version").ok().out(), format!("tfleash {}\n", env!("CARGO_PKG_VERSION")));
+    assert_has(&lab.wrapped("self doctr").run().expect(125).err, "doctor");
+}
+
+fn the_log_level_decides_what_is_said(lab: &Lab) {
+    let said = |level: &str| lab.scripted("exec sleep 300", "plan").envs("TFLEASH_TIMEOUT=50ms").env("TFLEASH_LOG", level).run().expect(124).err;
+    assert_eq!(said("quiet"), "");
+    assert_lacks(&said("normal"), "debug");
+    assert_has(&said("DEBUG"), "tfleash: debug: ");
+}

@@ -1,0 +1,60 @@
+//! Listing tests, once per engine, with skips that are never passes.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use libtest_mimic::{Completion, Trial};
+
+use super::{Engine, Lab};
+
+#[derive(Clone, Copy)]
+pub enum Engines {
+    /// The scripted stand-in, or whatever the test sets up.
+    StandIn,
+    /// The newest Terraform, for what does not depend on the engine.
+    One,
+    /// Those that have `test` and `terraform_data`, and check the lock file before they use the cache.
+    Modern,
+    Every,
+}
+
+pub struct Case(pub Engines, pub &'static str, pub fn(&Lab));
+
+/// `cases! { Every: a, b; StandIn: c; }` defines the file's `cases()`.
+macro_rules! cases {
+    ($($engines:ident: $($test:ident),+;)+) => {
+        pub fn cases() -> Vec<Case> {
+            vec![$($(Case(Engines::$engines, stringify!($test), $test)),+),+]
+        }
+    };
+}
+
+struct Skip(String);
+
+/// Ends the test as skipped.
+pub fn skip(reason: &str) -> ! {
+    resume_unwind(Box::new(Skip(reason.to_owned())))
+}
+
+impl Case {
+    pub fn trials(self, file: &str) -> Vec<Trial> {
+        let Self(engines, name, test) = self;
+        let labels = Engine::labels(engines);
+        let trial = |label: Option<String>| {
+            let name = format!("{file}::{name}{}", label.as_ref().map(|label| format!("@{label}")).unwrap_or_default());
+            Trial::ignorable_test(name, move || {
+                let outcome = catch_unwind(AssertUnwindSafe(|| {
+                    test(&Lab::new(label.as_deref().map_or_else(Engine::stand_in, Engine::real)))
+                }));
+                match outcome.map_err(|panic| panic.downcast::<Skip>()) {
+                    Ok(()) => Ok(Completion::Completed),
+                    Err(Ok(skip)) if std::env::var("CI").is_ok_and(|ci| ci == "true") => {
+                        Err(format!("cannot run: {}", skip.0).into())
+                    }
+                    Err(Ok(skip)) => Ok(Completion::ignored_with(skip.0)),
+                    Err(Err(panic)) => resume_unwind(panic),
+                }
+            })
+        };
+        if labels.is_empty() { vec![trial(None)] } else { labels.into_iter().map(Some).map(trial).collect() }
+    }
+}

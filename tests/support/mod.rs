@@ -1,0 +1,45 @@
+//! What the tests, the soak and the benchmark share.
+
+#[macro_use]
+mod case;
+mod backend;
+mod lab;
+mod processes;
+mod pty;
+mod run;
+mod tools;
+
+use std::time::{Duration, Instant};
+
+pub use backend::{Backend, Uploads};
+pub use case::{Case, Engines, skip};
+pub use lab::Lab;
+pub use nix::sys::signal::Signal::{self, *};
+pub use processes::{Proc, refusing};
+pub use pty::Pty;
+pub use run::{Cmd, Done, Run};
+pub use serde_json::{Value, json};
+pub use tools::{Engine, repo, tfleash, tool, tools};
+
+/// Only a test that is failing waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(25);
+
+/// Waits for an event that has no descriptor to wait on.
+#[track_caller]
+pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !has_happened() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_lacks(text: &str, part: &str) {
+    assert!(!text.contains(part), "did not expect {part:?} in:\n{text}");
+}

@@ -1,0 +1,100 @@
+//! The tests' own view of the process table, independent of tfleash's.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Proc {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+    pub name: String,
+    pub state: char,
+    born: u64,
+}
+
+impl Proc {
+    pub fn of(pid: i32) -> Option<Self> {
+        let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<&str> = rest.split(' ').collect();
+        let (parent, group, born) = (fields[1].parse().ok()?, fields[2].parse().ok()?, fields[19].parse().ok()?);
+        Some(Self { pid, parent, group, name: name.to_owned(), state: rest.chars().next()?, born })
+    }
+
+    /// Zombies too.
+    pub fn all() -> Vec<Self> {
+        let pids =
+            fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.filter_map(Self::of).collect()
+    }
+
+    /// A process in the middle of `exec` shows no environment for a moment. So the descendants of those
+    /// that have `variable` count too.
+    pub(super) fn with_variable(variable: &str) -> Vec<Self> {
+        let has_it = |process: &Self| {
+            let environment = fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
+            environment.split(|&byte| byte == 0).any(|entry| entry == variable.as_bytes())
+        };
+        let (mut found, mut rest): (Vec<Self>, Vec<Self>) =
+            Self::all().into_iter().filter(|it| it.state != 'Z').partition(has_it);
+        while let Some(child) = rest.iter().position(|it| found.iter().any(|parent| parent.pid == it.parent)) {
+            found.push(rest.swap_remove(child));
+        }
+        found.sort_by_key(|process| (process.born, process.pid));
+        found
+    }
+
+    pub fn children(&self) -> Vec<Self> {
+        Self::all().into_iter().filter(|process| process.parent == self.pid).collect()
+    }
+
+    pub fn is_provider(&self) -> bool {
+        self.name == "terraform-provi"
+    }
+
+    fn now(&self) -> Option<Self> {
+        Self::of(self.pid).filter(|now| now.born == self.born)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.now().is_some_and(|now| now.state != 'Z')
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.now().is_some_and(|now| now.state == 'T')
+    }
+
+    /// Only if the pid is still this process's.
+    pub fn signal(&self, signal: Signal) {
+        if self.pid > 1 && self.now().is_some() {
+            let _ = kill(Pid::from_raw(self.pid), signal);
+        }
+    }
+
+    /// A number from a `NAME: 123 kB` line of one of its files in `/proc`.
+    pub fn figure(&self, file: &str, name: &str) -> u64 {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.pid)).unwrap();
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
+        value.split_whitespace().next().unwrap().parse().unwrap()
+    }
+}
+
+/// Calls `start` on a thread for which the kernel fails `calls` with `errno`. Its children inherit that.
+pub fn refusing<T: Send>(calls: &[i64], errno: i32, start: impl FnOnce() -> T + Send) -> T {
+    let rules: BTreeMap<_, _> = calls.iter().map(|&call| (call, Vec::new())).collect();
+    let arch = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), arch).unwrap();
+    let program: BpfProgram = filter.try_into().unwrap();
+    std::thread::scope(|scope| {
+        let thread = scope.spawn(|| {
+            seccompiler::apply_filter(&program).unwrap();
+            start()
+        });
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

@@ -1,0 +1,225 @@
+//! Prompts, keys and job control on a real pseudo-terminal.
+
+use std::time::Duration;
+
+use crate::cancel::assert_one_graceful_stop;
+use crate::forcing::step_times;
+use crate::support::*;
+
+cases! {
+    Every: a_prompt_is_answered_across_ctrl_z_and_fg, one_ctrl_c_is_one_interrupt, one_ctrl_c_after_a_prompt_is_one_interrupt,
+        a_terminal_that_closes_is_an_orderly_stop, console_reads_the_terminal;
+    StandIn: ctrl_c_stops_a_calling_script_too, each_further_ctrl_c_climbs_a_step, the_clock_stands_still_while_suspended,
+        a_background_job_stops_at_a_prompt, a_session_leader_shrugs_off_ctrl_z, echo_comes_back_after_a_kill,
+        a_prompt_works_in_a_command_substitution, a_prompt_that_nobody_can_answer_fails, a_pager_gets_the_terminal_back,
+        a_prompt_works_inside_a_script, a_prompt_works_as_pid_1;
+}
+
+const CTRL_C: &str = "\x03";
+const CTRL_Z: &str = "\x1a";
+const ASKS: &str = "echo asking; read -r answer || exit 9; echo \"got $answer\"";
+
+fn shell_with(lab: &Lab, engine: &str, line: &str) -> (Pty, Run) {
+    let (mut pty, run) = Pty::shell(lab);
+    pty.press(&format!("export TFLEASH_BINARY={:?}; {line}\n", lab.script("engine", engine)));
+    (pty, run)
+}
+
+/// The front, the keeper and the engine of the job that an interactive shell runs.
+fn family(shell: &Run) -> [Proc; 3] {
+    let front = shell.top.children().remove(0);
+    let keeper = front.children().remove(0);
+    let engine = keeper.children().remove(0);
+    [front, keeper, engine]
+}
+
+fn a_prompt_is_answered_across_ctrl_z_and_fg(lab: &Lab) {
+    let backend = lab.prepare("slow");
+    let (mut pty, shell) = Pty::shell(lab);
+    pty.press("$TFLEASH apply -no-color -var duration=2s\n");
+    pty.wait_for("Enter a value:");
+    let [front, _, engine] = family(&shell);
+    eventually("the terminal to be lent", || pty.foreground() == engine.pid && !engine.is_stopped());
+    pty.press(CTRL_Z);
+    pty.wait_for("Stopped");
+    assert!(front.is_stopped() && engine.is_stopped());
+    pty.press("fg; echo status=$?\n");
+    pty.press("yes\n");
+    pty.wait_for("Apply complete");
+    pty.wait_for("status=0");
+    backend.assert_saved_and_unlocked();
+    assert_lacks(&pty.screen(), "tfleash: ");
+}
+
+fn ctrl_c_mid_apply(lab: &Lab, args: &str, typed: &str) {
+    let backend = lab.prepare("slow");
+    let (mut pty, run) = Pty::start(lab.wrapped(args));
+    pty.press(typed);
+    pty.wait_for("time_sleep.slow: Creating...");
+    pty.press(CTRL_C);
+    run.wait().expect(1);
+    assert_one_graceful_stop(lab, &backend, &pty.screen());
+    assert_eq!(lab.report()["cause"], "keyboard");
+}
+
+fn one_ctrl_c_is_one_interrupt(lab: &Lab) {
+    ctrl_c_mid_apply(lab, "apply -auto-approve", "");
+}
+
+fn one_ctrl_c_after_a_prompt_is_one_interrupt(lab: &Lab) {
+    ctrl_c_mid_apply(lab, "apply", "yes\n");
+}
+
+fn a_terminal_that_closes_is_an_orderly_stop(lab: &Lab) {
+    // Under a login shell, and under a script that passes nothing on while the terminal is lent.
+    for is_interactive in [true, false] {
+        let lab = &Lab::new(lab.engine.clone());
+        let backend = lab.prepare("slow");
+        let line = "$TFLEASH apply; true";
+        let (mut pty, _run) = if is_interactive { Pty::shell(lab) } else { Pty::start(lab.shell(line)) };
+        pty.press(&if is_interactive { format!("{line}\nyes\n") } else { "yes\n".to_owned() });
+        pty.wait_for("time_sleep.slow: Creating...");
+        drop(pty);
+        lab.wait_until_empty();
+        backend.assert_saved_and_unlocked();
+        assert_eq!((&lab.report()["cause"], lab.steps()), (&json!("SIGHUP"), vec!["interrupt".to_owned()]));
+    }
+}
+
+fn console_reads_the_terminal(lab: &Lab) {
+    let (mut pty, run) = Pty::start(lab.wrapped("console"));
+    pty.wait_for("> ");
+    pty.press("6 * 7\r");
+    pty.wait_for("42");
+    pty.wait_for("> ");
+    pty.press("exit\r");
+    run.wait().expect(0);
+}
+
+fn ctrl_c_stops_a_calling_script_too(lab: &Lab) {
+    let engine = lab.script("engine", &format!("{ASKS}; exec {:?}", lab.engine.path));
+    let (mut pty, run) = Pty::start(lab.shell("trap 'exit 42' INT; $TFLEASH apply; echo went on").env("TFLEASH_BINARY", engine));
+    pty.press("yes\n");
+    lab.wait_for_file("work/ready");
+    pty.press(CTRL_C);
+    run.wait().expect(42);
+    assert_eq!(lab.read("work/signals"), "INT\n");
+}
+
+fn each_further_ctrl_c_climbs_a_step(lab: &Lab) {
+    let (mut pty, run) = Pty::start(lab.wrapped("plan").envs("STOPS_AT=never TFLEASH_KILL_AFTER=0"));
+    lab.wait_for_file("work/ready");
+    pty.press(CTRL_C);
+    pty.wait_for("press Ctrl-C again to force it");
+    // Presses within a second are one cancel.
+    std::thread::sleep(Duration::from_millis(1100));
+    pty.press(CTRL_C);
+    eventually("the second interrupt", || lab.read("work/signals") == "INT\nINT\n");
+    pty.press(CTRL_C);
+    run.wait().expect(124);
+    assert_eq!(lab.steps(), ["interrupt", "second_interrupt", "kill_group"]);
+}
+
+fn the_clock_stands_still_while_suspended(lab: &Lab) {
+    let (mut pty, shell) = Pty::shell(lab);
+    pty.press("STOPS_AT=2 TFLEASH_GRACE=4s $TFLEASH plan\n");
+    lab.wait_for_file("work/ready");
+    let [.., engine] = family(&shell);
+    pty.press(CTRL_C);
+    pty.wait_for("forcing in 4s");
+    pty.press(CTRL_Z);
+    pty.wait_for("Stopped");
+    eventually("the engine to stop", || engine.is_stopped());
+    std::thread::sleep(Duration::from_secs(5));
+    assert_lacks(&pty.screen(), "second interrupt");
+    pty.press("fg; echo status=$?\n");
+    pty.wait_for("status=124");
+    assert!(lab.report()["duration_ms"].as_u64().unwrap() >= step_times(lab)[1] + 4900);
+}
+
+fn a_background_job_stops_at_a_prompt(lab: &Lab) {
+    let (mut pty, _shell) = shell_with(lab, ASKS, "$TFLEASH apply &");
+    pty.wait_for("Stopped");
+    pty.press("fg; echo status=$?\nyes\n");
+    pty.wait_for("got yes");
+    pty.wait_for("status=0");
+
+    pty.press("$TFLEASH apply &\n");
+    pty.wait_for("Stopped");
+    pty.press("kill %%\n");
+    eventually("the second report", || lab.reports().len() == 2);
+    assert_eq!(lab.report()["cause"], "SIGTERM");
+}
+
+/// As under `ssh -t`, where no shell could continue it.
+fn a_session_leader_shrugs_off_ctrl_z(lab: &Lab) {
+    let (mut pty, run) = Pty::start(lab.scripted(&format!("{ASKS}; {ASKS}"), "apply"));
+    pty.press("one\n");
+    pty.wait_for("got one");
+    pty.wait_for("asking");
+    pty.press(CTRL_Z);
+    pty.press("two\n");
+    pty.wait_for("got two");
+    run.wait().expect(0);
+}
+
+fn echo_comes_back_after_a_kill(lab: &Lab) {
+    for victim in [1, 2] {
+        let engine = lab.script("engine", "stty -echo; echo password; read -r _");
+        let (mut pty, run) = Pty::start(lab.shell("$TFLEASH apply; echo back; read -r x; echo \"read $x\"").env("TFLEASH_BINARY", engine));
+        pty.wait_for("password");
+        assert!(!pty.echoes());
+        family(&run)[victim].signal(SIGKILL);
+        pty.wait_for("back");
+        assert!(pty.echoes());
+        pty.press("this\n");
+        pty.wait_for("read this");
+    }
+}
+
+fn a_prompt_works_in_a_command_substitution(lab: &Lab) {
+    let (mut pty, _shell) = shell_with(lab, ASKS, "echo \"[$($TFLEASH console)]\"\nyes");
+    pty.wait_for("got yes]");
+}
+
+/// Its shell has gone, so nobody can bring it to the foreground. A bare engine's read fails too.
+fn a_prompt_that_nobody_can_answer_fails(lab: &Lab) {
+    let (mut pty, _shell) = shell_with(lab, &format!("until [ -e go ]; do sleep 0.02; done; {ASKS}"), "($TFLEASH apply </dev/tty &); touch go");
+    pty.wait_for("asking");
+    eventually("the report", || !lab.reports().is_empty());
+    assert_eq!(lab.report()["exit_code"], 9);
+}
+
+fn a_pager_gets_the_terminal_back(lab: &Lab) {
+    let engine = "read -r _; echo page; until [ -e paged ]; do sleep 0.02; done";
+    let line = "$TFLEASH apply | bash -c 'read -r _; read -r key </dev/tty; echo \"pager $key\"; touch paged'; echo status=$?\nyes\nq";
+    let (mut pty, _shell) = shell_with(lab, engine, line);
+    pty.wait_for("pager q");
+    pty.wait_for("status=0");
+}
+
+fn a_prompt_works_inside_a_script(lab: &Lab) {
+    let engine = format!("{ASKS}; {ASKS}; exec {:?}", lab.engine.path);
+    let (mut pty, _shell) = shell_with(lab, &engine, "$TFLEASH -- bash -c 'terraform apply; true'\none");
+    pty.wait_for("got one");
+    pty.wait_for("asking");
+    pty.press(CTRL_Z);
+    pty.wait_for("Stopped");
+    pty.press("fg\ntwo\n");
+    lab.wait_for_file("work/ready");
+    pty.press(CTRL_C);
+    pty.wait_for("prompt> ");
+    eventually("the report", || !lab.reports().is_empty());
+    assert_eq!((lab.read("work/signals"), &lab.report()["cause"]), ("INT\n".to_owned(), &json!("keyboard")));
+}
+
+/// As under `docker run -it`: PID 1 leads the session and group 1.
+fn a_prompt_works_as_pid_1(lab: &Lab) {
+    let cmd = lab.scripted(&format!("{ASKS}; exec {:?}", lab.engine.path), "apply").under(["setsid", "--ctty"]).in_namespace();
+    let (mut pty, run) = Pty::start_detached(cmd);
+    pty.press("yes\n");
+    lab.wait_for_file("work/ready");
+    pty.press(CTRL_C);
+    run.wait().expect(1);
+    assert_eq!((lab.read("work/signals"), &lab.report()["cause"]), ("INT\n".to_owned(), &json!("keyboard")));
+}
