@@ -13,7 +13,7 @@ cases! {
 }
 
 pub fn mid_apply(cmd: Cmd) -> Run {
-    cmd.spawn().wait_for("time_sleep.slow: Creating...")
+    cmd.spawn_until("waiting")
 }
 
 #[track_caller]
@@ -62,7 +62,7 @@ fn sigint_and_sigterm_together(lab: &Lab) {
 
 fn a_group_sigterm_does_not_reach_a_provider(lab: &Lab) {
     lab.prepare_local("stuck");
-    let run = lab.wrapped("plan -var phase=plan").spawn().wait_until("it hangs", |_| lab.path("work/stuck").exists());
+    let run = lab.wrapped("plan -var phase=plan").spawn_until("stuck");
     let hanging = lab.processes().into_iter().find(|process| process.name == "sh").unwrap();
     let provider = Proc::of(hanging.parent).unwrap();
     run.signal_group(SIGTERM);
@@ -95,6 +95,7 @@ fn an_engine_that_outlives_its_shim_is_still_stopped_in_order(lab: &Lab) {
     let backend = lab.prepare("slow");
     let shim = lab.script("shim/terraform", &format!("trap 'exit 130' INT; env --default-signal=INT {:?} \"$@\" & wait", lab.engine.path));
     for kills_the_shim in [false, true] {
+ backend.forget_state();
         let run = mid_apply(lab.wrapped("apply -auto-approve").env("TFLEASH_BINARY", &shim));
         if kills_the_shim { run.engine().signal(SIGKILL) } else { run.signal(SIGTERM) }
         assert_one_graceful_stop(lab, &backend, &run.wait().out());
@@ -102,12 +103,8 @@ fn an_engine_that_outlives_its_shim_is_still_stopped_in_order(lab: &Lab) {
     }
 }
 
-pub fn stand_in(cmd: Cmd, lab: &Lab) -> Run {
-    cmd.spawn().wait_until("the engine listens", |_| lab.path("work/ready").exists())
-}
-
 fn a_kill_by_name_reaches_keeper_and_engine_or_neither(lab: &Lab) {
-    let run = stand_in(lab.wrapped("apply").env("TFLEASH_BINARY", lab.install(&lab.engine.path, "bin/terraform")), lab);
+    let run = lab.wrapped("apply").env("TFLEASH_BINARY", lab.install(&lab.engine.path, "bin/terraform")).spawn_until("ready");
     assert_eq!(run.keeper().name, "terraform");
     let title = std::fs::read_to_string(format!("/proc/{}/cmdline", run.keeper().pid)).unwrap();
     assert_eq!(title.trim_start(), "terraform\0apply\0");
@@ -117,7 +114,7 @@ fn a_kill_by_name_reaches_keeper_and_engine_or_neither(lab: &Lab) {
 }
 
 fn under_nohup_a_hang_up_is_no_cancel(lab: &Lab) {
-    let run = stand_in(lab.wrapped("apply").under(["nohup"]), lab);
+    let run = lab.wrapped("apply").under(["nohup"]).spawn_until("ready");
     lab.processes().iter().for_each(|process| process.signal(SIGHUP));
     run.signal(SIGTERM);
     run.wait().expect(1);
@@ -125,7 +122,7 @@ fn under_nohup_a_hang_up_is_no_cancel(lab: &Lab) {
 }
 
 fn a_stopped_engine_still_hears_the_cancel(lab: &Lab) {
-    let run = stand_in(lab.wrapped("apply"), lab);
+    let run = lab.wrapped("apply").spawn_until("ready");
     let engine = run.engine();
     engine.signal(SIGSTOP);
     eventually("the engine to stop", || engine.is_stopped());
@@ -135,7 +132,7 @@ fn a_stopped_engine_still_hears_the_cancel(lab: &Lab) {
 }
 
 fn an_ignored_sigint_is_still_a_cancel(lab: &Lab) {
-    let run = stand_in(lab.wrapped("apply").under(["env", "--ignore-signal=INT,HUP"]), lab);
+    let run = lab.wrapped("apply").under(["env", "--ignore-signal=INT,HUP"]).spawn_until("ready");
     run.signal(SIGINT);
     run.wait().expect(1);
     assert_eq!(lab.read("work/signals"), "INT\n");

@@ -1,7 +1,6 @@
 //! SIGKILL to any one part of a run leaves no provider behind.
 
-use crate::cancel::{assert_one_graceful_stop, mid_apply, stand_in};
-use crate::forcing::stuck;
+use crate::cancel::{assert_one_graceful_stop, mid_apply};
 use crate::support::*;
 
 cases! {
@@ -21,7 +20,7 @@ fn killing_the_fronts_group_is_an_orderly_stop(lab: &Lab) {
 
 fn a_stuck_run_ends_after_the_front_is_killed(lab: &Lab) {
     let backend = lab.prepare("stuck");
-    stuck(lab.wrapped("apply -auto-approve"), lab).signal_group(SIGKILL);
+    lab.wrapped("apply -auto-approve").spawn_until("stuck").signal_group(SIGKILL);
     lab.wait_until_empty();
     backend.assert_saved_and_unlocked();
     assert_eq!(lab.report()["outcome"], "forced");
@@ -29,7 +28,7 @@ fn a_stuck_run_ends_after_the_front_is_killed(lab: &Lab) {
 
 fn leaves_no_provider(lab: &Lab, victim: fn(&Run) -> Proc, said: &str) {
     let _backend = lab.prepare("stuck");
-    let run = stuck(lab.wrapped("apply -auto-approve"), lab);
+    let run = lab.wrapped("apply -auto-approve").spawn_until("stuck");
     assert_ne!(lab.providers(), []);
     victim(&run).signal(SIGKILL);
     let done = run.wait().expect_signal(SIGKILL);
@@ -50,7 +49,7 @@ fn killing_the_keeper_leaves_no_provider(lab: &Lab) {
 }
 
 fn killing_front_and_keeper_interrupts_the_engine(lab: &Lab) {
-    let run = stand_in(lab.wrapped("apply"), lab);
+    let run = lab.wrapped("apply").spawn_until("ready");
     let both = [run.top.clone(), run.keeper()];
     for signal in [SIGSTOP, SIGKILL] {
         both.iter().for_each(|process| process.signal(signal));

@@ -1,6 +1,6 @@
 //! An engine that does not stop is forced, by the gentlest step that works.
 
-use crate::cancel::{mid_apply, stand_in};
+use crate::cancel::{mid_apply};
 use crate::support::*;
 
 cases! {
@@ -10,11 +10,6 @@ cases! {
         a_provider_that_left_the_group_goes_and_other_sessions_stay;
 }
 
-pub fn stuck(cmd: Cmd, lab: &Lab) -> Run {
-    let _ = std::fs::remove_file(lab.path("work/stuck"));
-    cmd.spawn().wait_until("the provider hangs", |_| lab.path("work/stuck").exists())
-}
-
 /// The time of each step in the report.
 pub fn step_times(lab: &Lab) -> Vec<u64> {
     lab.report()["steps"].as_array().unwrap().iter().map(|step| step["at_ms"].as_u64().unwrap()).collect()
@@ -22,7 +17,7 @@ pub fn step_times(lab: &Lab) -> Vec<u64> {
 
 fn a_stuck_plan_ends_after_the_grace(lab: &Lab) {
     let backend = lab.prepare("stuck");
-    let run = stuck(lab.wrapped("plan -var phase=plan").envs("TFLEASH_GRACE=2s TFLEASH_KILL_AFTER=1m"), lab);
+    let run = lab.wrapped("plan -var phase=plan").envs("TFLEASH_GRACE=2s TFLEASH_KILL_AFTER=1m").spawn_until("stuck");
     assert!(backend.is_locked());
     run.signal(SIGTERM);
     let done = run.wait().expect(124);
@@ -36,7 +31,7 @@ fn a_stuck_plan_ends_after_the_grace(lab: &Lab) {
 
 fn a_stuck_apply_ends_after_the_grace(lab: &Lab) {
     let backend = lab.prepare("stuck");
-    let run = stuck(lab.wrapped("apply -auto-approve").envs("TFLEASH_GRACE=1s"), lab);
+    let run = lab.wrapped("apply -auto-approve").envs("TFLEASH_GRACE=1s").spawn_until("stuck");
     run.signal(SIGTERM);
     let done = run.wait().expect(124);
     backend.assert_saved_and_unlocked();
@@ -62,7 +57,7 @@ fn a_slow_upload_is_not_cut_off(lab: &Lab) {
 }
 
 fn an_engine_that_is_deaf_to_everything_gets_its_minute_to_save(lab: &Lab) {
-    let run = stand_in(lab.wrapped("apply").envs("STOPS_AT=never TFLEASH_GRACE=100ms").env("TFLEASH_LOG", "normal"), lab);
+    let run = lab.wrapped("apply").envs("STOPS_AT=never TFLEASH_GRACE=100ms").spawn_until("ready");
     run.signal(SIGTERM);
     let done = run.wait().expect(124);
     assert_eq!(lab.steps(), ["interrupt", "save", "second_interrupt", "kill_group"]);
@@ -89,7 +84,7 @@ fn a_deaf_command_is_killed_with_its_group(lab: &Lab) {
 }
 
 fn a_second_signal_means_that_time_is_nearly_up(lab: &Lab) {
-    let run = stand_in(lab.wrapped("plan").envs("STOPS_AT=2 TFLEASH_GRACE=1h"), lab);
+    let run = lab.wrapped("plan").envs("STOPS_AT=2 TFLEASH_GRACE=1h").spawn_until("ready");
     run.signal(SIGINT);
     let run = run.wait_for("forcing in 1h");
     // Signals within a second are one cancel.

@@ -22,7 +22,7 @@ mod support;
 
 // The slowest come first, so that the others fill the time that those spend waiting.
 behaviours! {
-    forcing terminal cancel crash pid1 passthrough finding settings
+    cache_parallel forcing kubernetes hosts script terragrunt state cache_kills cache_faults cache cache_config holders prune output report own_commands terminal cancel crash pid1 passthrough finding settings
 }
 
 #[cfg(not(target_os = "linux"))]

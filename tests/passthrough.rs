@@ -44,7 +44,7 @@ fn stdin_is_the_engines(lab: &Lab) {
 
 fn the_environment_is_untouched(lab: &Lab) {
     let _backend = lab.prepare("slow");
-    let run = lab.wrapped("apply -auto-approve").env("ODD", OsStr::from_bytes(b"a=\xff\n")).spawn().wait_for("slow: Creating");
+    let run = lab.wrapped("apply -auto-approve").env("ODD", OsStr::from_bytes(b"a=\xff\n")).spawn_until("waiting");
     let environment = |process: Proc| std::fs::read(format!("/proc/{}/environ", process.pid)).unwrap();
     assert_eq!(environment(run.engine()), environment(run.top.clone()));
 }

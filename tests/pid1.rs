@@ -20,7 +20,8 @@ fn sigterm_stops_the_run_in_order_and_no_zombie_stays(lab: &Lab) {
         nsenter = nsenter.args(["--user", "--preserve-credentials"]);
     }
     nsenter.args(["sh", "-c", "sleep 300 &"]).ok();
-    let orphans = || lab.processes().into_iter().filter(|process| process.name == "sleep").collect::<Vec<_>>();
+    let is_orphan = |it: &Proc| it.name == "sleep" && Proc::of(it.parent).is_some_and(|parent| !parent.is_provider());
+    let orphans = || lab.processes().into_iter().filter(is_orphan).collect::<Vec<_>>();
     eventually("both orphans", || orphans().len() == 2);
     for orphan in orphans() {
         orphan.signal(SIGKILL);

@@ -36,7 +36,7 @@ fn family(shell: &Run) -> [Proc; 3] {
 fn a_prompt_is_answered_across_ctrl_z_and_fg(lab: &Lab) {
     let backend = lab.prepare("slow");
     let (mut pty, shell) = Pty::shell(lab);
-    pty.press("$TFLEASH apply -no-color -var duration=2s\n");
+    pty.press("$TFLEASH apply -no-color -var seconds=1\n");
     pty.wait_for("Enter a value:");
     let [front, _, engine] = family(&shell);
     eventually("the terminal to be lent", || pty.foreground() == engine.pid && !engine.is_stopped());
@@ -55,7 +55,7 @@ fn ctrl_c_mid_apply(lab: &Lab, args: &str, typed: &str) {
     let backend = lab.prepare("slow");
     let (mut pty, run) = Pty::start(lab.wrapped(args));
     pty.press(typed);
-    pty.wait_for("time_sleep.slow: Creating...");
+    lab.wait_for_file("work/waiting");
     pty.press(CTRL_C);
     run.wait().expect(1);
     assert_one_graceful_stop(lab, &backend, &pty.screen());
@@ -78,7 +78,7 @@ fn a_terminal_that_closes_is_an_orderly_stop(lab: &Lab) {
         let line = "$TFLEASH apply; true";
         let (mut pty, _run) = if is_interactive { Pty::shell(lab) } else { Pty::start(lab.shell(line)) };
         pty.press(&if is_interactive { format!("{line}\nyes\n") } else { "yes\n".to_owned() });
-        pty.wait_for("time_sleep.slow: Creating...");
+        lab.wait_for_file("work/waiting");
         drop(pty);
         lab.wait_until_empty();
         backend.assert_saved_and_unlocked();

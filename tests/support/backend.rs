@@ -59,6 +59,10 @@ impl Backend {
         self.store.lock().unwrap().state.clone()
     }
 
+    pub fn forget_state(&self) {
+        self.store.lock().unwrap().state.clear();
+    }
+
     pub fn is_holding_an_upload(&self) -> bool {
         !self.store.lock().unwrap().held.is_empty()
     }

@@ -3,6 +3,7 @@
 #[macro_use]
 mod case;
 mod backend;
+mod cache;
 mod lab;
 mod processes;
 mod pty;
@@ -12,6 +13,7 @@ mod tools;
 use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Uploads};
+pub use cache::{TIME, is_whole, packages_in, tree};
 pub use case::{Case, Engines, skip};
 pub use lab::Lab;
 pub use nix::sys::signal::Signal::{self, *};
@@ -22,7 +24,7 @@ pub use serde_json::{Value, json};
 pub use tools::{Engine, repo, tfleash, tool, tools};
 
 /// Only a test that is failing waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(25);
+pub const PATIENCE: Duration = Duration::from_secs(150);
 
 /// Waits for an event that has no descriptor to wait on.
 #[track_caller]

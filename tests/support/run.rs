@@ -110,6 +110,14 @@ impl<'a> Cmd<'a> {
         Run { top: Proc::of(child.id() as i32).unwrap(), child, out, err }
     }
 
+    /// Starts it, and waits for it to create `file` in its directory.
+    #[track_caller]
+    pub fn spawn_until(self, file: &str) -> Run {
+        let path = self.dir.join(file);
+        let _ = fs::remove_file(&path);
+        self.spawn().wait_until(file, |_| path.exists())
+    }
+
     pub fn run(self) -> Done {
         self.spawn().wait()
     }

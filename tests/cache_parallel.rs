@@ -1,0 +1,83 @@
+//! Many jobs on one cache at once.
+
+use crate::support::*;
+
+cases! {
+    One: a_job_that_hangs_holds_the_rest_up_only_for_the_bounded_wait;
+    Every: eight_jobs_share_an_empty_cache, eight_jobs_with_a_lock_file_download_once, two_inits_in_one_directory_keep_their_stages;
+    One: a_job_that_dies_frees_the_rest_and_a_wait_can_be_cancelled;
+}
+
+fn eight_jobs(lab: &Lab, round: u32, line: &str, lock_file: impl Fn(u32) -> String) -> Vec<(String, Done)> {
+    let dirs: Vec<String> = (0..8).map(|job| format!("round{round}/job{job}")).collect();
+    (0..).zip(&dirs).for_each(|(job, dir)| lab.job(dir, &lock_file(job)));
+    let runs: Vec<Run> = dirs.iter().map(|dir| lab.shell(line).dir(dir).spawn()).collect();
+    dirs.into_iter().zip(runs.into_iter().map(|run| run.wait().expect(0))).collect()
+}
+
+fn eight_jobs_share_an_empty_cache(lab: &Lab) {
+    let serial = lab.lock_file_of("quick");
+    for round in 0..3 {
+        let cache = lab.use_cache();
+        let lock_file = |job| if job % 2 == 0 { serial.clone() } else { String::new() };
+        for (dir, _) in eight_jobs(lab, round, "$TFLEASH init && $TFLEASH plan", lock_file) {
+            assert_eq!(lab.read(format!("{dir}/.terraform.lock.hcl")), serial);
+            assert!(lab.provider_home(&dir).starts_with(&cache) && lab.stages(&dir) == 0);
+        }
+        std::fs::remove_dir_all(cache).unwrap();
+    }
+    assert_eq!(lab.reports().len(), 48, "parallel jobs share the report");
+}
+
+fn eight_jobs_with_a_lock_file_download_once(lab: &Lab) {
+    lab.use_cache();
+    let serial = lab.lock_file_of("quick");
+    let jobs = eight_jobs(lab, 0, "$TFLEASH init", |_| serial.clone());
+    assert_eq!(jobs.iter().filter(|(_, done)| done.out().contains("- Installing ")).count(), 1);
+}
+
+/// An `init` in `dir` that has its stage and its download lock, and goes on once `go` exists there.
+fn held_init(lab: &Lab, dir: &str) -> Run {
+    let engine = format!("touch held; until [ -e go ]; do sleep 0.1; done; exec {:?} \"$@\"", lab.engine.path);
+    lab.wrapped("init").env("TFLEASH_BINARY", lab.script(&format!("held/{}", lab.engine.name()), &engine)).dir(dir).spawn_until("held")
+}
+
+fn two_jobs(lab: &Lab) -> Run {
+    lab.use_cache();
+    let lock_file = lab.lock_file_of("quick");
+    lab.job("first", &lock_file);
+    lab.job("work", &lock_file);
+    held_init(lab, "first")
+}
+
+fn a_job_that_hangs_holds_the_rest_up_only_for_the_bounded_wait(lab: &Lab) {
+    let first = two_jobs(lab);
+    let done = lab.wrapped("init").ok();
+    assert_has(done.messages()[0], "another job is downloading registry.terraform.io/hashicorp/time/");
+    assert_has(done.messages()[1], "downloading it too");
+    assert!(first.top.is_alive());
+    lab.assert_usable("work");
+}
+
+fn a_job_that_dies_frees_the_rest_and_a_wait_can_be_cancelled(lab: &Lab) {
+    let first = two_jobs(lab);
+    let [cancelled, patient] = [(); 2].map(|()| lab.wrapped("init").spawn().wait_for("waiting for it"));
+    cancelled.signal(SIGTERM);
+    assert_has(&cancelled.wait().expect_signal(SIGTERM).err, "was not started");
+    first.keeper().signal(SIGKILL);
+    assert_lacks(&patient.wait().expect(0).err, "downloading it too");
+    lab.assert_usable("work");
+}
+
+fn two_inits_in_one_directory_keep_their_stages(lab: &Lab) {
+    lab.use_cache();
+    // A lock file that names nothing: no version is asked for, and no download is waited for.
+    lab.job("work", "\n");
+    let first = held_init(lab, "work");
+    lab.wrapped("init").ok();
+    assert_eq!(lab.stages("work"), 1);
+    std::fs::remove_dir_all(lab.path("work/.terraform/providers")).unwrap();
+    lab.write("work/go", "");
+    assert_eq!(first.wait().expect(0).err, "");
+    lab.assert_usable("work");
+}

@@ -1,0 +1,67 @@
+//! `tfleash self doctor` and `install`.
+
+use crate::support::*;
+
+cases! {
+    Every: doctor_describes_a_healthy_set_up;
+    One: doctor_gives_each_problem_its_fix;
+    StandIn: install_links_the_engines_that_exist, install_never_overwrites_an_engine;
+}
+
+/// In a namespace, where other tests' orphans are out of sight.
+fn doctor<'a>(lab: &'a Lab, flags: &str) -> Cmd<'a> {
+    lab.wrapped(&format!("self doctor {flags}")).in_namespace()
+}
+
+fn doctor_describes_a_healthy_set_up(lab: &Lab) {
+    let cache = lab.use_cache();
+    let found = doctor(lab, "--json").envs("GITHUB_ACTIONS=true").ok().json();
+    assert_eq!(found["engine"]["version"], lab.bare("version").ok().out().lines().next().unwrap());
+    assert_eq!((&found["cache"]["path"], &found["cache"]["from"]), (&json!(cache), &json!(lab.path("config.tfrc"))));
+    assert_eq!(found["host"], json!({"name": "GitHub Actions", "budget_ms": 10_000, "follow_parent": true}));
+    assert_eq!(found["ladder"]["apply"][2], json!({"step": "kill_providers", "at_ms": 8000}));
+    assert_eq!((&found["disconnect"]["permitted"], &found["problems"]), (&json!(true), &json!([])));
+    assert_has(&doctor(lab, "").ok().out(), "apply     interrupt 0.1s, disconnect 3m, kill providers 3m12s");
+}
+
+fn doctor_gives_each_problem_its_fix(lab: &Lab) {
+    let cases = [
+        ("TFLEASH_GRAEC=1", "TFLEASH_GRAEC is not a setting"),
+        ("TFLEASH_GRACE=soon", "TFLEASH_GRACE is not valid"),
+        ("TFLEASH_BINARY=missing", "found no engine"),
+        ("TFLEASH_BINARY=/bin/false", "did not give its version"),
+        ("TFLEASH_REPORT=missing/report", "TFLEASH_REPORT"),
+        ("TF_PLUGIN_CACHE_DIR=missing", "not a folder"),
+        ("TF_PLUGIN_CACHE_DIR=~/cache", "does not expand ~"),
+    ];
+    for (env, said) in cases {
+        let problems = doctor(lab, "--json").envs(env).run().expect(1).json()["problems"].take();
+        assert_has(problems[0]["problem"].as_str().unwrap(), said);
+        assert!(problems[0]["fix"].is_string() && problems[1].is_null(), "{problems}");
+    }
+    let denied = refusing(&[libc::SYS_pidfd_getfd], libc::EPERM, || doctor(lab, "").run()).expect(1).out();
+    assert_has(&denied, "--cap-add SYS_PTRACE");
+    assert_has(&denied, "apply     interrupt 0.1s, kill providers 3m");
+}
+
+fn install(lab: &Lab, dir: &str, path: [&str; 2]) -> Done {
+    let path = std::env::join_paths(path.map(|dir| lab.path(dir))).unwrap();
+    lab.wrapped("self install").args([lab.path(dir)]).unset("TFLEASH_BINARY").under(["env".into(), format!("PATH={}", path.display())]).run()
+}
+
+fn install_links_the_engines_that_exist(lab: &Lab) {
+    assert_has(&install(lab, "my links", ["my links", "engines"]).expect(127).err, "neither terraform nor tofu");
+    lab.script("engines/tofu", "echo real");
+    lab.link("/gone/tfleash", "my links/tofu");
+    assert_eq!(install(lab, "my links", ["my links", "engines"]).expect(0).err, "");
+    assert_eq!(lab.path("my links/tofu").canonicalize().unwrap(), tfleash().canonicalize().unwrap());
+    assert!(!lab.path("my links/terraform").is_symlink());
+    assert_has(&install(lab, "my links", ["engines", "my links"]).expect(0).err, "my links' is not ahead of tofu on PATH");
+}
+
+fn install_never_overwrites_an_engine(lab: &Lab) {
+    lab.script("engines/terraform", "echo real");
+    lab.link("terraform", "engines/tofu");
+    assert_eq!(install(lab, "engines", ["engines", "other"]).expect(1).messages().len(), 2);
+    assert_has(&lab.read("engines/tofu"), "echo real");
+}
