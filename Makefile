@@ -1,14 +1,14 @@
 # Tests mostly wait for engines, so more of them run at once than there are cores.
 JOBS ?= 6
 
-.PHONY: demo test test-quick lint
+.PHONY: demo test test-quick lint check-macos static dist soak bench
 
 demo:
 	cargo build --locked --release
 	fixtures/setup
 	fixtures/demo target/release/tfleash
 
-test:
+test: static
 	fixtures/setup servers
 	cargo test --locked -- --test-threads $(JOBS)
 
@@ -21,3 +21,24 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	PATH="$(CURDIR)/.tools/bin:$$PATH" shellcheck $$(git grep -lE '^#!.*(ba)?sh$$' -- ':!*.rs' ':!*.md')
+	PATH="$(CURDIR)/.tools/bin:$$PATH" actionlint
+
+# Type-checks the macOS build on Linux. Without micromamba it needs `rustup target add aarch64-apple-darwin`.
+check-macos:
+	fixtures/setup macos
+	PATH="$(CURDIR)/.tools/rust-macos/bin:$$PATH" RUSTFLAGS="-D warnings" \
+		cargo check --locked --all-targets --target aarch64-apple-darwin --target-dir target/macos
+
+static:
+	packaging/static
+
+dist: static
+	packaging/dist target/static/tfleash dist
+
+soak: static
+	fixtures/setup servers
+	TEST_BINARY=target/static/tfleash cargo bench --locked --bench soak -- $(ARGS)
+
+bench: static
+	fixtures/setup servers bench
+	TEST_BINARY=target/static/tfleash cargo bench --locked --bench figures -- $(ARGS)
