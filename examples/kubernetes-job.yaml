@@ -14,7 +14,7 @@ spec:
       containers:
         - name: apply
           # Your image, with the engine, the module, and tfleash copied in.
-          image: registry.example.com/infrastructure:1
+          image: infrastructure:1
           workingDir: /module
           command: ["tfleash", "--", "sh", "-ec"]
           args:

@@ -22,7 +22,7 @@ mod support;
 
 // The slowest come first, so that the others fill the time that those spend waiting.
 behaviours! {
-    forcing terminal cancel crash pid1 passthrough finding settings
+    shipping forcing terminal container cancel crash pid1 passthrough finding settings
 }
 
 #[cfg(not(target_os = "linux"))]

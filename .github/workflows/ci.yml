@@ -16,8 +16,6 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          # A test installs from this checkout's git URL, which a shallow clone cannot serve.
-          fetch-depth: 0
           persist-credentials: false
       - run: rustup toolchain install 1.95.0 --component rustfmt,clippy && rustup default 1.95.0
       - uses: mamba-org/setup-micromamba@v2
