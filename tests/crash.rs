@@ -5,7 +5,7 @@ use crate::support::*;
 
 cases! {
     Every: killing_the_fronts_group_is_an_orderly_stop, killing_the_engine_leaves_no_provider, killing_the_keeper_leaves_no_provider;
-    One: a_stuck_run_ends_after_the_front_is_killed;
+    One: killing_a_provider_leaves_none_of_its_programs, a_stuck_run_ends_after_the_front_is_killed;
     StandIn: killing_front_and_keeper_interrupts_the_engine, a_leftover_provider_goes_after_a_clean_exit;
 }
 
@@ -46,6 +46,15 @@ fn killing_the_engine_leaves_no_provider(lab: &Lab) {
 
 fn killing_the_keeper_leaves_no_provider(lab: &Lab) {
     leaves_no_provider(lab, Run::keeper, "keeper process died");
+}
+
+fn killing_a_provider_leaves_none_of_its_programs(lab: &Lab) {
+    let backend = lab.prepare("stuck");
+    let run = lab.wrapped("apply -auto-approve").spawn_until("stuck");
+    lab.providers().iter().for_each(|provider| provider.signal(SIGKILL));
+    run.wait().expect(1);
+    backend.assert_saved_and_unlocked();
+    assert_eq!(lab.processes(), []);
 }
 
 fn killing_front_and_keeper_interrupts_the_engine(lab: &Lab) {

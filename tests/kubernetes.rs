@@ -36,8 +36,13 @@ impl Api {
         })
     }
 
+    /// Empty if there is no such object.
+    fn get(&self, kind: &str, name: &str) -> String {
+        self.0.cmd(tool("kubectl")).args(["--kubeconfig", "kubeconfig", "get", kind, name, "-o", "yaml"]).run().out()
+    }
+
     fn has_pod(&self, name: &str) -> bool {
-        self.0.cmd(tool("kubectl")).args(["--kubeconfig", "kubeconfig", "get", "pod", name]).run().status.success()
+        self.get("pod", name).contains("phase: Pending")
     }
 
     /// Returns a name for the test's object, and the variables that lead to it.
@@ -98,27 +103,23 @@ fn without_the_right_to_disconnect_the_ladder_goes_on(lab: &Lab) {
     assert_lacks(&state(lab), &name);
 }
 
-/// The engine is given a head start, so that however busy the machine is, the deadline passes mid-destroy:
-/// the keeper starts its clock and is then stopped, until the engine's progress line waits in the pipe.
-fn destroy_until_the_deadline(lab: &Lab, format: &str, env: &str) -> Done {
-    let shim = format!("kill -STOP $PPID; exec {:?} \"$@\"", lab.engine.path);
-    let cmd = lab.wrapped(&format!("destroy -auto-approve {format}")).env("TFLEASH_BINARY", lab.script("shim", &shim));
-    let _ = std::fs::remove_file(lab.path("work/log"));
-    let run = cmd.envs(env).envs("TFLEASH_TIMEOUT=2s TFLEASH_GRACE=1s TF_LOG_PROVIDER=info TF_LOG_PATH=log").spawn();
-    let run = run.wait_until("the delete", |_| lab.read("work/log").contains("Deleting persistent volume claim"));
-    run.keeper().signal(SIGCONT);
-    run.wait()
-}
-
 fn a_stuck_destroy_names_the_claim(lab: &Lab) {
     const CLAIM: &str = "kubernetes_persistent_volume_claim.data";
     let api = Api::shared();
-    let (name, env) = api.connect(lab, "claim");
-    lab.bare("init").ok();
-    lab.bare("apply -auto-approve").envs(&env).ok();
+    // However busy the machine is, the deadline is to be noticed mid-destroy. So the keeper is stopped as it
+    // starts the engine, and goes on once the claim is Terminating.
+    let shim = lab.script("shim", &format!("kill -STOP $PPID; exec {:?} \"$@\"", lab.engine.path));
     for format in ["-no-color", "", "-json"] {
-        let done = destroy_until_the_deadline(lab, format, &env);
-        assert_has(&done.expect(124).err, &format!("tfleash: in flight: {CLAIM} (delete, "));
+        let (name, env) = api.connect(lab, "claim");
+        let _ = std::fs::remove_file(lab.path("work/terraform.tfstate"));
+        lab.bare("init").ok();
+        lab.bare("apply -auto-approve").envs(&env).ok();
+        let destroy = lab.wrapped(&format!("destroy -auto-approve {format}")).envs(&env).env("TFLEASH_BINARY", &shim);
+        let run = destroy.envs("TFLEASH_TIMEOUT=2s TFLEASH_GRACE=1s").spawn();
+        let run = run.wait_until("the delete", |_| api.get("pvc", &name).contains("deletionTimestamp"));
+        run.keeper().signal(SIGCONT);
+
+        assert_has(&run.wait().expect(124).err, &format!("tfleash: in flight: {CLAIM} (delete, "));
         let report = lab.report();
         assert_eq!((&report["in_flight"][0]["address"], &report["in_flight"][0]["action"]), (&json!(CLAIM), &json!("delete")));
         assert_eq!(report["cause"], "deadline");

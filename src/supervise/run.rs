@@ -15,7 +15,7 @@ use crate::invocation::Invocation;
 use crate::ladder::{Cause, Ladder, Step};
 use crate::message::{debug, say, span};
 use crate::provider::{self, Provider};
-use crate::report::Record;
+use crate::report::{Outcome, Record};
 use crate::rescue::disconnect;
 use crate::sys::process::{Exit, Role};
 
@@ -53,8 +53,11 @@ impl Run<'_> {
             self.climb(&mut ladder);
         }
 
-        let is_orderly = !self.record.was_forced() && !self.record.engine_crashed();
-        let swept = self.keeper.sweep(if is_orderly { Scope::Providers } else { Scope::Everything });
+        let swept = self.keeper.sweep(match self.record.outcome() {
+            Outcome::Completed if self.record.engine_succeeded() => Scope::Providers,
+            Outcome::Forced | Outcome::Crashed => Scope::Everything,
+            _ => Scope::ProvidersAndTheirWork,
+        });
         self.record.note_sweep(swept);
         let now = self.keeper.clock.now();
         self.record.note_progress(&self.keeper.output.progress, now);

@@ -6,14 +6,28 @@ use nix::sys::signal::Signal;
 use nix::unistd::getpid;
 
 use crate::provider::{Provider, TIME_TO_DIE};
+use crate::sys::os;
 use crate::sys::process::{self, Group, Process};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
-    /// After a run that ended in order. A daemon that a provisioner started on purpose lives on.
+    /// After a run that went well.
     Providers,
+    /// After an error or an orderly cancel: also the programs that a dead provider was waiting for. A daemon
+    /// that was started on purpose lives on.
+    ProvidersAndTheirWork,
     /// After a forced stop or a crash: the engine's whole group, and providers that left it.
     Everything,
+}
+
+impl Scope {
+    fn takes(self, member: &Process) -> bool {
+        match self {
+            Self::Providers => false,
+            Self::ProvidersAndTheirWork => os::has_lost_its_provider(member),
+            Self::Everything => true,
+        }
+    }
 }
 
 /// The run's providers: those in the engine's group, and those that left it.
@@ -49,7 +63,7 @@ pub fn sweep(group: Group, scope: Scope, adopts_orphans: bool) -> Vec<Provider> 
                     reaped.push(provider);
                 }
                 dying.extend(handle);
-            } else if in_group && scope == Scope::Everything {
+            } else if in_group && scope.takes(&process) {
                 dying.extend(process.handle().filter(|handle| handle.kill().is_ok()));
             }
         }

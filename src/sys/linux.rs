@@ -103,6 +103,14 @@ pub fn has_lost_its_engine(provider: &Process) -> bool {
     fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLERR))
 }
 
+/// Whether `process` descends from a provider, and still writes to it although it has gone. A daemon that
+/// was started on purpose has redirected its stderr, or its provider would have waited for it.
+pub fn has_lost_its_provider(process: &Process) -> bool {
+    let environment = fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
+    let is_marked = environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(b"TF_PLUGIN_MAGIC_COOKIE="));
+    is_marked && has_lost_its_engine(process)
+}
+
 /// The open sockets of `pid`: descriptor and inode.
 fn sockets(pid: Pid) -> impl Iterator<Item = (RawFd, String)> {
     numbered_entries(&format!("/proc/{pid}/fd")).filter_map(move |fd| {

@@ -84,6 +84,10 @@ pub fn has_lost_its_engine(provider: &Process) -> bool {
     provider.parent.as_raw() == 1
 }
 
+pub fn has_lost_its_provider(_: &Process) -> bool {
+    false
+}
+
 pub fn socket_files(_: Pid) -> Vec<PathBuf> {
     Vec::new()
 }
