@@ -128,7 +128,7 @@ impl Trial<'_> {
         match self.subject {
             Subject::Tfleash => lab.wrapped(args).envs("TFLEASH_GRACE=2s"),
             Subject::Bare => lab.bare(args),
-            Subject::Tini => lab.bare(args).under([tool("tini"), "-s".into(), "--".into()]),
+            Subject::Tini => lab.bare(args).under_tini(),
         }
     }
 

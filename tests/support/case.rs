@@ -32,6 +32,8 @@ struct Skip(String);
 
 /// Ends the test as skipped.
 pub fn skip(reason: &str) -> ! {
+    // The soak and the benchmark have no runner to report it.
+    assert_eq!(env!("CARGO_CRATE_NAME"), "behaviour", "cannot run: {reason}");
     resume_unwind(Box::new(Skip(reason.to_owned())))
 }
 

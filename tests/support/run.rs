@@ -39,6 +39,11 @@ impl<'a> Cmd<'a> {
         self
     }
 
+    /// Under tini as a subreaper. It is set up through variables, as some builds take no options.
+    pub fn under_tini(self) -> Self {
+        self.envs("TINI_SUBREAPER=1 POSIXLY_CORRECT=1").under([tool("tini")])
+    }
+
     /// As PID 1 of a new PID namespace, with mounts of its own.
     pub fn in_namespace(self) -> Self {
         let mut unshare = vec!["unshare", "--pid", "--fork", "--mount-proc"];
