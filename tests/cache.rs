@@ -18,6 +18,7 @@ const MAY_BREAK: &str = "TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE=false";
 /// Runs each step in a fresh or kept `work`, once bare and once wrapped, at the same paths.
 fn init_leaves_what_a_bare_one_leaves(lab: &Lab) {
     let lock_file = lab.lock_file_of("quick");
+    let other_lock_file = lock_file.replace("/time", "/unused");
     let plugin_dir = format!("init -plugin-dir={}", tools().join("unpacked").display());
     let steps = [
         ("cold", "", "init", ""),
@@ -26,6 +27,8 @@ fn init_leaves_what_a_bare_one_leaves(lab: &Lab) {
         ("warm", &lock_file, "init -upgrade", ""),
         ("unlocked", "", "init", ""),
         ("may-break", "", "init", MAY_BREAK),
+        ("added", &other_lock_file, "init", ""),
+        ("added-may-break", &other_lock_file, "init", MAY_BREAK),
         ("mirror", "", &plugin_dir, "TF_PLUGIN_CACHE_DIR=../second"),
     ];
     let play = |program: &std::path::Path| {
@@ -60,7 +63,8 @@ fn init_succeeds_beside_a_live_plan(lab: &Lab) {
         let (start, sum) = (only_zh.find("h1:").unwrap(), lab.cmd("sha256sum").args([zip.path()]).ok().out());
         only_zh.replace_range(start..start + 47, &format!("zh:{}", &sum[..64]));
     }
-    let cases = [(&*matching, "init", ""), ("", "init", ""), (&only_zh, "init", ""), (&matching, "init -upgrade", ""), ("", "init", MAY_BREAK), (&only_zh, "init -upgrade", MAY_BREAK)];
+    let cases = [(&*matching, "init", ""), ("", "init", ""), (&only_zh, "init", ""), (&matching, "init -upgrade", ""), ("", "init -upgrade", ""),
+        ("", "init", MAY_BREAK), (&only_zh, "init -upgrade", MAY_BREAK)];
     for (index, (lock_file, args, env)) in cases.into_iter().enumerate() {
         let dir = &format!("job{index}");
         lab.job(dir, lock_file);
@@ -82,8 +86,12 @@ fn binary(lab: &Lab) -> std::path::PathBuf {
 fn a_damaged_entry_is_replaced(lab: &Lab) {
     let (cache, lock_file) = (lab.use_cache(), lab.lock_file_of("quick"));
     lab.job("first", "");
-    lab.wrapped("init").dir("first").ok();
-    let cut = || fs::File::options().write(true).open(binary(lab)).unwrap().set_len(1000).unwrap();
+    // So the first damage is to an entry of which tfleash knows nothing.
+    lab.bare("init").dir("first").ok();
+    let cut = || {
+        let file = fs::File::options().write(true).open(binary(lab)).unwrap();
+        file.set_len(file.metadata().unwrap().len() - 10).unwrap();
+    };
     let flip_quietly = || {
         let file = fs::File::options().write(true).open(binary(lab)).unwrap();
         let modified = file.metadata().unwrap().modified().unwrap();
@@ -91,7 +99,7 @@ fn a_damaged_entry_is_replaced(lab: &Lab) {
         file.set_modified(modified).unwrap();
     };
     let empty = || fs::remove_file(binary(lab)).unwrap();
-    let cases: [(&dyn Fn(), &str, &str); 4] = [(&cut, &lock_file, ""), (&flip_quietly, &lock_file, ""), (&cut, "", MAY_BREAK), (&empty, "", "")];
+    let cases: [(&dyn Fn(), &str, &str); 5] = [(&cut, "", MAY_BREAK), (&cut, &lock_file, ""), (&flip_quietly, &lock_file, ""), (&flip_quietly, "", MAY_BREAK), (&empty, "", "")];
     for (index, (damage, given, env)) in cases.into_iter().enumerate() {
         let dir = &format!("job{index}");
         damage();

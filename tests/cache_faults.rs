@@ -8,7 +8,9 @@ use crate::support::*;
 cases! {
     Every: a_read_only_cache, a_full_cache, a_missing_cache, a_cache_on_another_filesystem, a_cache_without_flock_or_exchange,
         a_cache_shared_through_a_group;
-    One: names_in_a_lock_file_never_lead_outside, nothing_is_written_or_deleted_through_a_link,
+    One: a_data_directory_with_no_room, a_data_directory_that_a_shim_chose, a_data_directory_that_is_the_cache,
+        root_does_not_lock_the_owner_out,
+        names_in_a_lock_file_never_lead_outside, nothing_is_written_or_deleted_through_a_link,
         an_oversized_or_absurdly_nested_file_is_left_to_the_engine, a_bare_opentofu_that_is_installing_is_not_disturbed;
 }
 
@@ -87,6 +89,47 @@ fn a_cache_shared_through_a_group(lab: &Lab) {
     assert_eq!(lab.provider_home("a").metadata().unwrap().uid(), 60002);
     user(60001, "a", "validate");
     assert_has(&user(60001, "a", "self cache prune --max-size 0"), "removed");
+}
+
+fn a_data_directory_with_no_room(lab: &Lab) {
+    assert_eq!(with_mount(lab, "mkdir .terraform; mount -t tmpfs -o size=1m none .terraform").err, "");
+    assert_eq!(packages_in(&lab.path("cache")).len(), 2);
+}
+
+fn a_data_directory_that_a_shim_chose(lab: &Lab) {
+    lab.use_cache();
+    let shim = lab.script("shim", &format!("TF_DATA_DIR=elsewhere exec {:?} \"$@\"", lab.engine.path));
+    let lock_file = lab.lock_file_of("quick");
+    for dir in ["cold", "warm"] {
+        lab.job(dir, &lock_file);
+        assert_has(&lab.wrapped("init").env("TFLEASH_BINARY", &shim).dir(dir).ok().err, "another data directory");
+        lab.cmd(&shim).args(["validate"]).dir(dir).ok();
+    }
+}
+
+fn a_data_directory_that_is_the_cache(lab: &Lab) {
+    let cache = lab.use_cache();
+    ["first", "work"].iter().for_each(|dir| lab.job(dir, ""));
+    lab.wrapped("init").dir("first").ok();
+    lab.link(cache, "work/.terraform/providers");
+    assert_eq!(lab.wrapped("init").run().status, lab.bare("init").run().status);
+    lab.assert_usable("first");
+}
+
+fn root_does_not_lock_the_owner_out(lab: &Lab) {
+    if !nix::unistd::geteuid().is_root() {
+        skip("it takes root to be two users");
+    }
+    ["a", "b"].iter().for_each(|dir| lab.job(dir, ""));
+    lab.open_to_others("time");
+    let cache = lab.mkdir("cache");
+    std::os::unix::fs::chown(&cache, Some(60001), None).unwrap();
+    let init = |dir| lab.wrapped_as(60001, "init").dir(dir).env("TF_PLUGIN_CACHE_DIR", &cache);
+    init("a").envs("TFLEASH_OFF=1").ok();
+    lab.wrapped("self cache prune --dir ../cache --max-size 0 --dry-run").ok();
+    assert!(!cache.join(".tfleash").exists());
+    lab.wrapped("self cache prune --dir ../cache --max-size 0").ok();
+    assert_eq!(init("b").ok().err, "");
 }
 
 fn names_in_a_lock_file_never_lead_outside(lab: &Lab) {

@@ -53,7 +53,6 @@ fn a_kill_at_a_random_instant_breaks_nothing(lab: &Lab) {
 
 /// The instants that matter last microseconds. strace kills the keeper at the nth call of each kind.
 fn a_kill_at_each_change_to_the_disk_breaks_nothing(lab: &Lab) {
-    let strace = tool("strace");
     let cache = lab.use_cache();
     let package = packages_in(&tools().join("unpacked")).into_iter().find(|it| it.starts_with(TIME)).unwrap();
     // The real engine's steps, but quick and with a small package, as there are dozens of rounds.
@@ -75,11 +74,7 @@ fn a_kill_at_each_change_to_the_disk_breaks_nothing(lab: &Lab) {
             let init = || lab.wrapped("init").dir("work").env("TFLEASH_BINARY", &engine);
             let run = init().spawn_until("installed");
             let calls = calls.split(',').map(|call| format!("?{call}")).collect::<Vec<_>>().join(",");
-            let tracer = lab.cmd(&strace).args([format!("--inject={calls}:signal=KILL:when={nth}"), format!("--attach={}", run.keeper().pid)]).spawn();
-            let tracer = tracer.wait_for("attach");
-            if !tracer.text().contains(" attached") {
-                skip("this user may not trace a process");
-            }
+            let tracer = run.keeper().trace(lab, &format!("{calls}:signal=KILL:when={nth}"));
             lab.write("work/go", "");
             let was_killed = !run.wait().status.success();
             tracer.wait();

@@ -5,7 +5,7 @@ use crate::support::*;
 cases! {
     One: a_job_that_hangs_holds_the_rest_up_only_for_the_bounded_wait;
     Every: eight_jobs_share_an_empty_cache, eight_jobs_with_a_lock_file_download_once, two_inits_in_one_directory_keep_their_stages;
-    One: a_job_that_dies_frees_the_rest_and_a_wait_can_be_cancelled;
+    One: nobody_queues_for_a_download_that_is_not_needed, a_job_that_dies_frees_the_rest_and_a_wait_can_be_cancelled;
 }
 
 fn eight_jobs(lab: &Lab, round: u32, line: &str, lock_file: impl Fn(u32) -> String) -> Vec<(String, Done)> {
@@ -53,8 +53,8 @@ fn two_jobs(lab: &Lab) -> Run {
 fn a_job_that_hangs_holds_the_rest_up_only_for_the_bounded_wait(lab: &Lab) {
     let first = two_jobs(lab);
     let done = lab.wrapped("init").ok();
-    assert_has(done.messages()[0], "another job is downloading registry.terraform.io/hashicorp/time/");
-    assert_has(done.messages()[1], "downloading it too");
+    assert_has(done.messages()[0], "another job is first in line to download registry.terraform.io/hashicorp/time/");
+    assert_has(done.messages()[1], "going on without it");
     assert!(first.top.is_alive());
     lab.assert_usable("work");
 }
@@ -65,18 +65,37 @@ fn a_job_that_dies_frees_the_rest_and_a_wait_can_be_cancelled(lab: &Lab) {
     cancelled.signal(SIGTERM);
     assert_has(&cancelled.wait().expect_signal(SIGTERM).err, "was not started");
     first.keeper().signal(SIGKILL);
-    assert_lacks(&patient.wait().expect(0).err, "downloading it too");
+    assert_lacks(&patient.wait().expect(0).err, "going on without it");
     lab.assert_usable("work");
+}
+
+fn nobody_queues_for_a_download_that_is_not_needed(lab: &Lab) {
+    let first = two_jobs(lab);
+    lab.bare("init").env("TF_CLI_CONFIG_FILE", lab.path("serial.tfrc")).ok();
+    assert_eq!(lab.wrapped("init").ok().err, "", "it has its provider already");
+
+    // The first turns out not to need it. The others then go on together, and not one by one.
+    let others = ["second", "third"].map(|dir| {
+        lab.job(dir, &lab.read("first/.terraform.lock.hcl"));
+        let cmd = lab.wrapped("init").env("TFLEASH_BINARY", lab.path("held").join(lab.engine.name()));
+        cmd.dir(dir).spawn().wait_for("waiting for it")
+    });
+    lab.write("first/main.tf", "");
+    lab.write("first/go", "");
+    first.wait().expect(0);
+    ["second/held", "third/held"].iter().for_each(|file| lab.wait_for_file(file));
+    others.iter().for_each(|run| assert_lacks(&run.text(), "going on without it"));
 }
 
 fn two_inits_in_one_directory_keep_their_stages(lab: &Lab) {
     lab.use_cache();
-    // A lock file that names nothing: no version is asked for, and no download is waited for.
-    lab.job("work", "\n");
-    let first = held_init(lab, "work");
+    lab.job("work", "");
+    // The first has installed into its stage, and has yet to publish, for all of the second's run.
+    let engine = format!("{:?} \"$@\" || exit; [ $1 = version ] || {{ touch held; until [ -e go ]; do sleep 0.1; done; }}", lab.engine.path);
+    let first = lab.wrapped("init").env("TFLEASH_BINARY", lab.script("held", &engine)).spawn_until("held");
     lab.wrapped("init").ok();
     assert_eq!(lab.stages("work"), 1);
-    std::fs::remove_dir_all(lab.path("work/.terraform/providers")).unwrap();
+    lab.bare("validate").ok();
     lab.write("work/go", "");
     assert_eq!(first.wait().expect(0).err, "");
     lab.assert_usable("work");

@@ -4,7 +4,7 @@ use crate::holders::live_plan;
 use crate::support::*;
 
 cases! {
-    One: a_running_package_is_listed_with_its_holder_and_stays, a_package_that_an_init_is_using_stays;
+    One: a_package_that_an_init_is_publishing_stays, a_running_package_is_listed_with_its_holder_and_stays, a_package_that_an_init_is_using_stays;
     StandIn: age_and_size_choose_the_least_recently_used, a_doubtful_limit_removes_nothing, long_work_shows_progress_on_a_terminal;
 }
 
@@ -37,6 +37,22 @@ fn a_package_that_an_init_is_using_stays(lab: &Lab) {
     assert_eq!(tree(&cache), [""; 0]);
 }
 
+fn a_package_that_an_init_is_publishing_stays(lab: &Lab) {
+    lab.use_cache();
+    lab.job("work", "");
+    // Stopped just after the rename, while the data directory still links to the stage.
+    let engine = lab.script("engine", &format!("[ $1 = init ] || exit; {:?} init; touch held; until [ -e go ]; do sleep 0.02; done", lab.engine.path));
+    let init = lab.wrapped("init").env("TFLEASH_BINARY", engine).spawn_until("held");
+    let tracer = init.keeper().trace(lab, "?symlink,symlinkat:signal=STOP");
+    lab.write("work/go", "");
+    let tracer = tracer.wait_for("stopped by SIGSTOP");
+    assert_has(&lab.wrapped("self cache prune --max-size 0").ok().out(), "an init is using it");
+    init.keeper().signal(SIGCONT);
+    init.wait().expect(0);
+    tracer.wait();
+    lab.assert_usable("work");
+}
+
 /// Packages of 1,000 bytes, each last used as many days ago as its name says.
 fn aged_cache(lab: &Lab) -> impl Fn(&str) -> Done {
     for days in [1, 10, 100] {
@@ -48,12 +64,15 @@ fn aged_cache(lab: &Lab) -> impl Fn(&str) -> Done {
 
 fn age_and_size_choose_the_least_recently_used(lab: &Lab) {
     let cache = aged_cache(lab);
+    let strangers = ["cache/docs/2024/tax/q1/my_receipts/a.pdf", "cache/src/acme/tool/1.0.0/linux_amd64/tool"].map(|file| lab.write(file, "x"));
     assert_eq!(names(&cache("prune --older-than 1week --dry-run --json").json()["removed"]), ["d100", "d10"]);
     assert_has(&cache("prune --max-size 2KB --dry-run").out(), "would remove example.com/acme/d100/");
     assert_eq!(cache("list --json").json()["size"], 3000);
     assert_eq!(names(&cache("prune --older-than 30D --json").json()["removed"]), ["d100"]);
     assert_eq!(names(&cache("prune --older-than 30d --max-size 1.5kb --json").json()["removed"]), ["d10"]);
     assert_eq!(names(&cache("list --json").json()["packages"]), ["d1"]);
+    cache("prune --max-size 0 --older-than 0s").expect(0);
+    assert!(strangers.iter().all(|file| file.exists()));
 }
 
 fn a_doubtful_limit_removes_nothing(lab: &Lab) {

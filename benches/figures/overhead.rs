@@ -9,8 +9,13 @@ pub fn start() {
     let lab = Lab::new(Engine::stand_in());
     let own = |args| lab.wrapped(args).env("TFLEASH_BINARY", "/bin/true").unset("TFLEASH_REPORT").command();
     let other = |name, args: &[&str]| lab.cmd(tool(name)).args(args).args(["/bin/true"]).command();
-    let mut commands =
-        [own("plan"), own("version"), lab.cmd("/bin/true").under_tini().command(), other("dumb-init", &[]), other("timeout", &["1h"])];
+    let mut commands = [
+        own("plan"),
+        own("version"),
+        lab.cmd("/bin/true").under_tini().command(),
+        other("dumb-init", &[]),
+        other("timeout", &["1h"]),
+    ];
     let [supervised, exec, tini, dumb_init, timeout] = medians(2000, |index| time(&mut commands[index]));
     ratio_row("supervising `/bin/true`", supervised, ("tini", tini), Some(1.2));
     ratio_row("", supervised, ("dumb-init", dumb_init), None);
@@ -27,8 +32,7 @@ pub fn start() {
 pub fn idle() {
     let lab = Lab::new(Engine::stand_in());
     let run = lab.scripted("echo ready; exec sleep 600", "apply").envs("GITHUB_ACTIONS=true").spawn().wait_for("ready");
-    let tini =
-        lab.shell("echo ready; exec sleep 600").under_tini().spawn().wait_for("ready");
+    let tini = lab.shell("echo ready; exec sleep 600").under_tini().spawn().wait_for("ready");
     let contenders = [vec![run.top.clone(), run.keeper()], vec![tini.top.clone()]];
     let sum = |file, name| contenders.each_ref().map(|parts| parts.iter().map(|it| it.figure(file, name)).sum::<u64>());
 

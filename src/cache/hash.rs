@@ -38,22 +38,26 @@ impl Contents {
         self.files.iter().map(|(_, file)| file.len()).sum()
     }
 
-    pub fn binary(&self) -> Option<&Metadata> {
-        self.files.iter().find(|(path, file)| is_provider_file(path) && file.mode() & 0o111 != 0).map(|(_, file)| file)
+    pub fn binary(&self) -> Option<(PathBuf, &Metadata)> {
+        let (path, file) = self.files.iter().find(|(path, file)| is_provider_file(path) && file.mode() & 0o111 != 0)?;
+        Some((self.dir.join(path), file))
+    }
+
+    /// Tells these files from others, and outlasts a rename or the removal of a hard link.
+    pub fn stamp(&self) -> String {
+        self.digest(|it| (it.mtime(), it.mtime_nsec()))
     }
 
     /// Changes whenever a file does: no program can set a change time back.
     pub fn identity(&self) -> String {
+        self.digest(|it| (it.ctime(), it.ctime_nsec()))
+    }
+
+    fn digest(&self, time: fn(&Metadata) -> (i64, i64)) -> String {
         let mut sum = Sha256::new();
         for (path, it) in &self.files {
-            sum.update(format!(
-                "{path:?} {} {} {} {} {}\n",
-                it.ino(),
-                it.len(),
-                it.mtime(),
-                it.ctime(),
-                it.ctime_nsec()
-            ));
+            let (seconds, nanos) = time(it);
+            sum.update(format!("{} {} {} {seconds} {nanos}\n", path.display(), it.ino(), it.len()));
         }
         STANDARD.encode(sum.finalize())
     }

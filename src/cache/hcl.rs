@@ -47,6 +47,9 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Item>, Error> {
+    if text.contains('\0') {
+        return Err(Error::Invalid);
+    }
     let text = text.replace("\r\n", "\n");
     match text.trim_start().strip_prefix('{') {
         Some(rest) => Parser { rest, is_json: true }.items(1),
@@ -61,6 +64,11 @@ pub fn attribute<'a>(items: &'a [Item], name: &str) -> Option<&'a Value> {
         .rev()
         .find(|item| matches!(&item.keys[..], [key] if key.eq_ignore_ascii_case(name)))
         .map(|item| &item.value)
+}
+
+fn is_number(word: &str) -> bool {
+    let is_hex = word.strip_prefix("0x").is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok());
+    is_hex || word.parse::<f64>().is_ok_and(f64::is_finite)
 }
 
 struct Parser<'a> {
@@ -108,11 +116,18 @@ impl<'a> Parser<'a> {
                     keys.push(self.key()?);
                 }
             }
+            // The engine overlooks a last line that ends at its `=`.
+            if depth == 0 && self.peek().is_none() {
+                break;
+            }
             items.push(Item { keys, value: self.value(depth + 1)? });
             // The engine's JSON reader stops at a missing comma, and keeps what it has.
             if !self.eat(',') && self.is_json {
-                self.eat('}');
-                break;
+                return if self.eat('}') || matches!(self.peek(), None | Some('"')) {
+                    Ok(items)
+                } else {
+                    Err(Error::Invalid)
+                };
             }
         }
         Ok(items)
@@ -153,9 +168,7 @@ impl<'a> Parser<'a> {
             _ => match self.word()? {
                 word @ ("true" | "false") => Ok(Value::Bool(word == "true")),
                 "null" if self.is_json => Ok(Value::Text(String::new())),
-                word if word.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit()) => {
-                    Ok(Value::Text(word.to_owned()))
-                }
+                word if is_number(word) => Ok(Value::Text(word.to_owned())),
                 _ => Err(Error::Invalid),
             },
         }
@@ -199,7 +212,7 @@ impl<'a> Parser<'a> {
         match letter {
             "u" | "U" => {
                 let code = number(self.take(if letter == "u" { 4 } else { 8 })?, 16)?;
-                bytes.extend(char::from_u32(code).ok_or(Error::Invalid)?.to_string().bytes());
+                bytes.extend(char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER).to_string().bytes());
             }
             "x" => bytes.push(number(self.take(2)?, 16)? as u8),
             "0" | "1" | "2" | "3" => bytes.push((number(letter, 8)? * 64 + number(self.take(2)?, 8)?) as u8),

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 
 use super::hcl::{self, Value};
 
+const MAY_BREAK: &str = "plugin_cache_may_break_dependency_lock_file";
+pub const MAY_BREAK_VARIABLE: &str = "TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE";
+
 #[derive(Default)]
 pub struct CliConfig {
     /// The cache as it was written, and the variable or file that names it.
     pub cache: Option<(PathBuf, String)>,
-    /// `plugin_cache_may_break_dependency_lock_file`
+    /// Whether the engine takes a cached package that the lock file does not name.
     pub may_break: bool,
     /// Why one of the files was not read.
     pub unread: Option<String>,
@@ -21,15 +24,15 @@ impl CliConfig {
         let mut config = Self {
             cache: set("TF_PLUGIN_CACHE_DIR").map(|dir| (dir.into(), "TF_PLUGIN_CACHE_DIR".to_owned())),
             // Any other value turns it on, even `false`.
-            may_break: set("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE").is_some_and(|value| value != "0"),
+            may_break: set(MAY_BREAK_VARIABLE).is_some_and(|value| value != "0"),
             unread: None,
         };
         for file in files(is_opentofu) {
             let parsed =
                 hcl::read(&file).and_then(|bytes| hcl::parse(str::from_utf8(&bytes).map_err(|_| hcl::Error::Invalid)?));
             match parsed {
-                Ok(items) => config.merge(&items, &file),
-                Err(hcl::Error::Invalid) => {}
+                Ok(items) if items.iter().all(|item| is_well_typed(item, is_opentofu)) => config.merge(&items, &file),
+                Ok(_) | Err(hcl::Error::Invalid) => {}
                 Err(hcl::Error::Declined(why)) => {
                     config.unread = Some(format!("the CLI config file {} {why}", file.display()))
                 }
@@ -40,14 +43,29 @@ impl CliConfig {
 
     /// The first file to name a cache wins. After one that was not read, it is not known which that is.
     fn merge(&mut self, items: &[hcl::Item], file: &Path) {
-        self.may_break |=
-            hcl::attribute(items, "plugin_cache_may_break_dependency_lock_file") == Some(&Value::Bool(true));
+        self.may_break |= hcl::attribute(items, MAY_BREAK) == Some(&Value::Bool(true));
         if let (None, None, Some(Value::Text(dir))) =
             (&self.cache, &self.unread, hcl::attribute(items, "plugin_cache_dir"))
         {
             let dir = expand(dir, |name| var_os(name));
             self.cache = (!dir.is_empty()).then(|| (dir.into(), file.display().to_string()));
         }
+    }
+}
+
+/// The engine drops a whole file for one setting of the wrong type, such as a quoted `"true"`.
+fn is_well_typed(item: &hcl::Item, is_opentofu: bool) -> bool {
+    let is_plain = item.keys.len() == 1;
+    match item.keys[0].to_lowercase().as_str() {
+        "disable_checkpoint" | "disable_checkpoint_signature" if is_opentofu => true,
+        "disable_checkpoint" | "disable_checkpoint_signature" | MAY_BREAK => {
+            is_plain && matches!(item.value, Value::Bool(_))
+        }
+        "plugin_cache_dir" => is_plain && matches!(item.value, Value::Text(_)),
+        "host" | "credentials" | "credentials_helper" | "providers" | "provisioners" => {
+            matches!(item.value, Value::Object(_) | Value::List(_))
+        }
+        _ => true,
     }
 }
 

@@ -41,8 +41,13 @@ impl LockFile {
         self.releases.contains_key(package.release())
     }
 
-    pub fn names_any_version_of(&self, package: &Package) -> bool {
-        self.releases.keys().any(|release| package::parent(release) == package.source())
+    /// `source` is `HOST/NAMESPACE/NAME`.
+    pub fn names_any_version_of(&self, source: &str) -> bool {
+        self.releases.keys().any(|release| package::parent(release) == source)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.releases.is_empty()
     }
 
     /// `hash` is asked for only if the answer depends on it.

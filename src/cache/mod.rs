@@ -5,6 +5,7 @@ mod hcl;
 pub mod holders;
 pub mod locate;
 mod lock_file;
+mod mentions;
 pub mod package;
 mod protect;
 mod publish;
@@ -13,6 +14,7 @@ mod seed;
 mod stage;
 pub mod store;
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -29,6 +31,7 @@ use hash::Contents;
 use holders::Holder;
 use locate::CliConfig;
 use lock_file::LockFile;
+use mentions::Mentions;
 use package::Package;
 use protect::Protection;
 
@@ -38,6 +41,13 @@ struct Site {
     data_dir: PathBuf,
     config: CliConfig,
     lock_file: LockFile,
+    mentions: OnceCell<Mentions>,
+}
+
+impl Site {
+    fn mentions(&self) -> &Mentions {
+        self.mentions.get_or_init(|| Mentions::in_dir(&self.dir))
+    }
 }
 
 /// What happened, for the report.
@@ -60,7 +70,6 @@ impl Notes {
 pub struct Guard {
     site: Site,
     protection: Option<Protection>,
-    is_upgrade: bool,
     notes: Notes,
 }
 
@@ -81,10 +90,10 @@ impl Guard {
             data_dir: locate::data_dir(&dir),
             config: CliConfig::load(engine.is_opentofu()),
             lock_file: LockFile::load(&dir),
+            mentions: OnceCell::new(),
             dir,
         };
-        let mut guard =
-            Self { site, protection: None, is_upgrade: invocation.is_on("upgrade"), notes: Notes::default() };
+        let mut guard = Self { site, protection: None, notes: Notes::default() };
         if let Some(why) = guard.site.config.unread.as_ref().or(guard.site.lock_file.unread.as_ref()) {
             guard.notes.warn(&format!("{why}, so tfleash has not read it; the engine decides what it means"));
         }
@@ -102,7 +111,7 @@ impl Guard {
             }
             guard.protection = Protection::begin(&guard.site, invocation, engine, pause, &mut guard.notes)?;
         }
-        if let Some(holders) = guard.in_the_way(holders) {
+        if let Some(holders) = guard.in_the_way(holders, invocation.is_on("upgrade")) {
             guard.notes.warn(&format!(
                 "in use by another run: {holders}; if this command installs it again, it fails with \"text file busy\""
             ));
@@ -112,13 +121,13 @@ impl Guard {
 
     pub fn redirect(&self, command: &mut Command) {
         if let Some(protection) = &self.protection {
-            command.env("TF_PLUGIN_CACHE_DIR", protection.stage_path());
+            protection.redirect(command);
         }
     }
 
     pub fn finish(mut self, record: &mut Record) {
         let has_failed = record.outcome() == Outcome::Completed && !record.engine_succeeded();
-        if has_failed && let Some(holders) = self.in_the_way(self.holders()) {
+        if has_failed && let Some(holders) = self.in_the_way(self.holders(), true) {
             say!("if that failed with \"text file busy\", the file is held by {holders}");
             say!(
                 "wait for that run to end or cancel it, then try again; with a plugin cache, TFLEASH_CACHE=protect avoids the conflict"
@@ -148,8 +157,9 @@ impl Guard {
         if roots.is_empty() { Vec::new() } else { Holder::under(&roots) }
     }
 
-    /// Names those of `holders` whose file the engine may write in place.
-    fn in_the_way(&self, mut holders: Vec<Holder>) -> Option<String> {
+    /// Names those of `holders` whose file the engine may write in place. With `any_package`, it may want
+    /// one of which the directory gives no sign.
+    fn in_the_way(&self, mut holders: Vec<Holder>, any_package: bool) -> Option<String> {
         let [cache, data_dir] = self.roots();
         let lock_file = &self.site.lock_file;
         let root = if self.site.config.cache.is_some() { cache } else { data_dir.map(|dir| dir.join("providers")) };
@@ -158,7 +168,12 @@ impl Guard {
             Package::containing(&root, &holder.file).is_some_and(|package| match lock_file.names(&package) {
                 true => !lock_file
                     .accepts(&package, || Contents::of(&root.join(package.path())).and_then(|it| it.h1()).ok()),
-                false => self.is_upgrade || !lock_file.exists,
+                false => {
+                    any_package
+                        || lock_file.is_empty()
+                        || (!lock_file.names_any_version_of(package.source())
+                            && self.site.mentions().has(package.source()))
+                }
             })
         });
         (!holders.is_empty()).then(|| holders.iter().map(Holder::to_string).collect::<Vec<_>>().join(", "))

@@ -18,8 +18,13 @@ impl Package {
                 && !part.starts_with('.')
                 && part.chars().all(|c| c.is_alphanumeric() || "-._+:".contains(c))
         };
-        let is_platform = name.rsplit('/').next()?.contains('_') && !name.ends_with(".lock");
-        (name.split('/').count() == 5 && name.split('/').all(is_plain) && is_platform).then(|| Self(name.to_owned()))
+        let [host, namespace, provider, version, platform] = name.split('/').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let is_version = version.starts_with(|c: char| c.is_ascii_digit()) && version.matches('.').count() >= 2;
+        let is_platform = platform.matches('_').count() == 1 && !platform.contains('.');
+        ([host, namespace, provider, version, platform].into_iter().all(is_plain) && is_version && is_platform)
+            .then(|| Self(name.to_owned()))
     }
 
     /// The package of `release` for the machine that tfleash was built for.
@@ -41,15 +46,7 @@ impl Package {
     /// The packages in `root`, or in its subfolder `under`, sorted. As for the engine, a package may be a
     /// link but no folder above it may.
     pub fn list(root: &Path, under: &str) -> Vec<Self> {
-        let depth = 5 - Path::new(under).iter().count();
-        if crosses_a_link(root, Path::new(under)) {
-            return Vec::new();
-        }
-        let walk = WalkDir::new(root.join(under)).max_depth(depth).sort_by_file_name().into_iter();
-        let entries =
-            walk.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
-        let packages = entries.flatten().filter(|entry| entry.depth() == depth && !entry.file_type().is_file());
-        packages.filter_map(|entry| Self::containing(root, entry.path())).collect()
+        folders(root, under, 5).iter().filter_map(|name| Self::new(name)).collect()
     }
 
     pub fn path(&self) -> &Path {
@@ -78,6 +75,24 @@ impl fmt::Display for Package {
     }
 }
 
+/// Each `HOST/NAMESPACE/NAME` in `root`.
+pub fn sources(root: &Path) -> Vec<String> {
+    folders(root, "", 3)
+}
+
+/// The folders and links in `under` that are `parts` deep in `root`, by their path from it.
+fn folders(root: &Path, under: &str, parts: usize) -> Vec<String> {
+    let depth = parts - Path::new(under).iter().count();
+    if crosses_a_link(root, Path::new(under)) {
+        return Vec::new();
+    }
+    let walk = WalkDir::new(root.join(under)).max_depth(depth).sort_by_file_name().into_iter();
+    let entries =
+        walk.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let found = entries.flatten().filter(|entry| entry.depth() == depth && !entry.file_type().is_file());
+    found.filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_str()?.to_owned())).collect()
+}
+
 pub fn parent(name: &str) -> &str {
     name.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
@@ -94,13 +109,13 @@ mod tests {
     fn a_name_cannot_lead_outside() {
         assert!(Package::new("example.com:8443/acme/widget/1.0.0-rc1+b2/linux_amd64").is_some());
         for name in [
-            "../a/b/1/l_a",
-            "/a/b/1/l_a",
+            "../a/b/1.0.0/l_a",
+            "/a/b/1.0.0/l_a",
             "h/a/b/../l_a",
-            "h/a//1/l_a",
-            "h/a/b/c/1/l_a",
-            ".tfleash/a/b/1/l_a",
-            "h/a/b/1\0/l_a",
+            "h/a//1.0.0/l_a",
+            "h/a/b/c/1.0.0/l_a",
+            ".tfleash/a/b/1.0.0/l_a",
+            "h/a/b/1.0.0\0/l_a",
         ] {
             assert_eq!(Package::new(name), None, "{name}");
         }

@@ -3,12 +3,16 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
+
+use nix::sys::statvfs::statvfs;
 
 use super::hash::Contents;
+use super::locate::MAY_BREAK_VARIABLE;
 use super::lock_file::LockFile;
 use super::package::Package;
 use super::publish::{Published, publish};
-use super::seed::{self, Unchecked};
+use super::seed::{self, Claim};
 use super::stage::{self, Link, Stage};
 use super::store::Store;
 use super::{Notes, Site};
@@ -22,8 +26,9 @@ pub struct Protection {
     /// The cache as the user wrote it.
     given: PathBuf,
     is_init: bool,
-    /// Download locks and pins.
-    held: Vec<File>,
+    claims: Vec<Claim>,
+    pins: Vec<File>,
+    may_break: bool,
 }
 
 impl Protection {
@@ -36,100 +41,98 @@ impl Protection {
         notes: &mut Notes,
     ) -> Result<Option<Self>, Cause> {
         let Some((given, _)) = &site.config.cache else { return Ok(None) };
-        let (is_init, is_upgrade) = (invocation.command == "init", invocation.is_on("upgrade"));
-        let lock_file = &site.lock_file;
-
-        // Asking takes time, so only where the answer is likely to matter.
-        let must_ask = is_init && (!lock_file.exists || is_upgrade) && !engine.is_opentofu();
-        let version = if must_ask { engine.version(pause)?.map(|version| version.number) } else { None };
-        if version.is_some_and(|version| version < (0, 13)) {
-            // Those engines lay the cache out in another way.
-            return Ok(None);
-        }
-        let takes_any = site.config.may_break || version.is_some_and(|version| version < (1, 4));
-        let unchecked = match takes_any && lock_file.is_understood && invocation.flag("from-module").is_none() {
-            false => Unchecked::None,
-            true if is_upgrade => Unchecked::All,
-            true => Unchecked::OfOtherProviders,
-        };
-
         let cache = site.dir.join(given);
         if !cache.exists() && fs::create_dir_all(&cache).is_ok() {
             notes.warn("the plugin cache did not exist, and has been created");
         }
         let store = Store::open(&cache);
-        let mut held = match &store {
-            Ok(store) if is_init => seed::claim_downloads(store, lock_file, pause)?,
+        let root = store.as_ref().ok().map(|store| &store.root);
+        // The engine refuses to link a cache to itself, and a stage would hide that from it.
+        if root.is_some() && site.data_dir.join("providers").canonicalize().ok().as_ref() == root {
+            return Ok(None);
+        }
+
+        // `-from-module` brings a lock file that cannot be read beforehand.
+        let is_foreseeable = site.lock_file.is_understood && invocation.flag("from-module").is_none();
+        let choices = store
+            .iter()
+            .filter(|_| is_foreseeable)
+            .flat_map(|store| seed::open_choices(store, site, invocation.is_on("upgrade")));
+        let choices: Vec<String> = choices.collect();
+        let (is_init, may_break) = (invocation.command == "init", site.config.may_break);
+        // Asking takes time, so only where the answer can matter.
+        let must_ask =
+            is_init && !engine.is_opentofu() && (!site.lock_file.exists || (!may_break && !choices.is_empty()));
+        let version = if must_ask { engine.version(pause)?.map(|version| version.number) } else { None };
+        if version.is_some_and(|version| version < (0, 13)) {
+            // Those engines lay the cache out in another way.
+            return Ok(None);
+        }
+        let takes_unchecked = !choices.is_empty() && (may_break || version.is_some_and(|version| version < (1, 4)));
+
+        let claims = match &store {
+            Ok(store) if is_init => seed::claim_downloads(store, site, pause)?,
             _ => Vec::new(),
         };
-        // `-from-module` wants an empty directory, and overlooks only this name.
-        let is_in_the_way = invocation.flag("from-module").is_some() && is_inside(&site.data_dir, &site.dir);
-        let stage =
-            match Stage::create(&if is_in_the_way { site.dir.join(".terraform") } else { site.data_dir.clone() }) {
-                Ok(stage) => stage,
-                Err(error) => {
-                    notes.warn(&format!(
-                        "cannot make a stage in the data directory ({error}); the engine uses the plugin cache directly"
-                    ));
-                    return Ok(None);
-                }
-            };
-        if let Ok(store) = &store {
-            let (seeds, pins) = seed::choose(store, lock_file, unchecked);
-            held.extend(pins);
-            for package in seeds {
-                let _ = stage.seed(&package, &store.entry(&package));
+        let stage = match make_stage(site, invocation, store.as_ref().ok()) {
+            Ok(stage) => stage,
+            Err(error) => {
+                notes.warn(&format!(
+                    "cannot make a stage in the data directory ({error}); the engine uses the plugin cache directly"
+                ));
+                return Ok(None);
             }
+        };
+        let mut pins = Vec::new();
+        if let Ok(store) = &store {
+            let mut seeds = seed::vouched_for(store, &site.lock_file, &mut pins);
+            if takes_unchecked {
+                seeds.extend(seed::unchecked(store, site, &choices, &mut pins));
+            }
+            seeds.iter().for_each(|package| drop(stage.seed(package, &store.entry(package))));
         }
-        Ok(Some(Self { stage, store, given: given.clone(), is_init, held }))
+        Ok(Some(Self {
+            stage,
+            store,
+            given: given.clone(),
+            is_init,
+            claims,
+            pins,
+            may_break: may_break && takes_unchecked,
+        }))
     }
 
-    pub fn stage_path(&self) -> PathBuf {
-        self.stage.door()
+    pub fn redirect(&self, command: &mut Command) {
+        command.env("TF_PLUGIN_CACHE_DIR", self.stage.door());
+        // The seeds rest on tfleash's reading of the config files. This makes it the engine's too.
+        if self.may_break {
+            command.env(MAY_BREAK_VARIABLE, "1");
+        }
     }
 
     /// Publishes the whole packages, and points the data directory at the shared copies.
     pub fn end(mut self, site: &Site, succeeded: bool, notes: &mut Notes) {
         let lock_file = LockFile::load(&site.dir);
-        let mut whole: Vec<(Package, Option<Link>)> = Vec::new();
-        for (package, path) in stage::installed(&site.data_dir) {
-            match (self.stage.link_from(path), &self.store) {
-                // The engine links to a package only once it has unpacked all of it.
-                (Some(link), _) => whole.push((package, Some(link))),
-                (None, Ok(store)) if self.is_init && store.entry(&package).exists() => store.note_use(&package),
-                (None, _) => {}
-            }
-        }
-        // `providers lock` makes no links, and a parallel init can replace them. The lock file vouches for those.
-        let has_no_links = whole.is_empty();
-        let unlinked: Vec<Package> = Package::list(&self.stage.root(), "")
-            .into_iter()
-            .filter(|it| !self.stage.entry(it).is_symlink() && !whole.iter().any(|(linked, _)| linked == it))
-            .collect();
-        let mut must_stay = self.is_init
-            && succeeded
-            && has_no_links
-            && !unlinked.is_empty()
-            && stage::installed(&site.data_dir).is_empty();
+        let installed = stage::installed(&site.data_dir);
+        let staged = Package::list(&self.stage.root(), "");
+        let was_used = staged.iter().any(|package| lock_file.names(package) || !self.stage.entry(package).is_symlink());
+        let mut must_stay = self.is_init && succeeded && was_used && installed.is_empty();
         if must_stay {
             notes.warn("the engine used another data directory than expected, so its providers stay in the stage; set TFLEASH_CACHE=warn");
         }
-        let is_vouched_for = |package: &Package| {
-            lock_file.accepts(package, || Contents::of(&self.stage.entry(package)).and_then(|it| it.h1()).ok())
-        };
-        whole.extend(unlinked.into_iter().filter(is_vouched_for).map(|package| (package, None)));
+        if let Ok(store) = &self.store {
+            installed
+                .iter()
+                .filter(|(package, _)| store.entry(package).exists())
+                .for_each(|(package, _)| store.note_use(package));
+        }
 
-        let mut checked = Vec::new();
-        for (package, link) in whole {
+        let mut proofs = Vec::new();
+        for (package, link) in self.whole_packages(installed, staged, &lock_file) {
             match self.share(site, &package, link.as_ref(), &lock_file) {
-                Ok(Published::Before) => notes.reused.push(package),
-                Ok(Published::Same(h1)) => {
-                    notes.reused.push(package.clone());
-                    checked.push((package, h1));
-                }
-                Ok(Published::Now(h1)) => {
-                    notes.published.push(package.clone());
-                    checked.push((package, h1));
+                Ok(Published { is_new, proof }) => {
+                    proofs.extend(proof.map(|proof| (package.clone(), proof)));
+                    (if is_new { &mut notes.published } else { &mut notes.reused }).push(package);
                 }
                 Err(error) => {
                     let instead = if link.is_some() { "; this directory keeps a copy of its own" } else { "" };
@@ -146,8 +149,30 @@ impl Protection {
         }
         // Only now: dropping the stage's hard links has changed the files' identity.
         if let Ok(store) = &self.store {
-            checked.iter().for_each(|(package, h1)| store.note_published(package, h1));
+            proofs.iter().for_each(|(package, (h1, stamp))| store.note_published(package, h1, stamp));
         }
+        self.claims.into_iter().filter(|_| succeeded).for_each(Claim::settle);
+    }
+
+    /// The engine links to a package only once it has unpacked all of it. But `providers lock` makes no links,
+    /// and a parallel init can replace them: there the lock file has to vouch for the package.
+    fn whole_packages(
+        &self,
+        installed: Vec<(Package, PathBuf)>,
+        staged: Vec<Package>,
+        lock_file: &LockFile,
+    ) -> Vec<(Package, Option<Link>)> {
+        let linked =
+            installed.into_iter().filter_map(|(package, path)| Some((package, Some(self.stage.link_from(path)?))));
+        let mut whole: Vec<_> = linked.collect();
+        for package in staged {
+            let entry = self.stage.entry(&package);
+            let is_open = !entry.is_symlink() && !whole.iter().any(|(linked, _)| *linked == package);
+            if is_open && lock_file.accepts(&package, || Contents::of(&entry).and_then(|it| it.h1()).ok()) {
+                whole.push((package, None));
+            }
+        }
+        whole
     }
 
     fn share(
@@ -158,7 +183,7 @@ impl Protection {
         lock_file: &LockFile,
     ) -> io::Result<Published> {
         let store = self.store.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
-        self.held.extend(store.pin(Some(package)));
+        self.pins.extend(store.pin(Some(package)));
         let published = publish(store, package, &self.stage.entry(package), lock_file)?;
         store.note_use(package);
         if let Some(link) = link {
@@ -166,6 +191,25 @@ impl Protection {
         }
         Ok(published)
     }
+}
+
+/// In the data directory, where that is possible.
+fn make_stage(site: &Site, invocation: &Invocation, store: Option<&Store>) -> io::Result<Stage> {
+    const AMPLE: u128 = 2 << 30;
+    let room = |path: &Path| {
+        let disk = path.ancestors().find_map(|dir| statvfs(dir).ok());
+        disk.map_or(0, |disk| u128::from(disk.blocks_available()) * u128::from(disk.fragment_size()))
+    };
+    // With a cache, a bare engine needs next to no room in its data directory.
+    let own_room = room(&site.data_dir);
+    if let Some(Ok(scratch)) =
+        store.filter(|store| own_room < AMPLE && room(&store.root) / 2 > own_room).map(Store::scratch)
+    {
+        return Stage::within(scratch);
+    }
+    // `-from-module` wants an empty directory, and overlooks only this name.
+    let is_in_the_way = invocation.flag("from-module").is_some() && is_inside(&site.data_dir, &site.dir);
+    Stage::create(&if is_in_the_way { site.dir.join(".terraform") } else { site.data_dir.clone() })
 }
 
 fn is_inside(path: &Path, dir: &Path) -> bool {

@@ -14,12 +14,12 @@ use super::store::Store;
 use crate::sys::io::has_record_lock;
 use crate::sys::os;
 
-pub enum Published {
-    /// The cache has it already.
-    Before,
-    /// The cache's copy was checked against the staged one, whose `h1:` this is, and is the same.
-    Same(String),
-    Now(String),
+#[derive(Default)]
+pub struct Published {
+    /// False if the cache had the package already.
+    pub is_new: bool,
+    /// The `h1:` and the stamp of the entry's files, if they are known to equal the staged ones.
+    pub proof: Option<(String, String)>,
 }
 
 /// Makes the cache's entry for `package` equal to `staged`, which stays as it is.
@@ -27,31 +27,35 @@ pub fn publish(store: &Store, package: &Package, staged: &Path, lock_file: &Lock
     let entry = store.entry(package);
     // A seed, or a link into an unpacked mirror that is the cache itself.
     if staged.is_symlink() && staged.canonicalize()? == entry.canonicalize().unwrap_or_default() {
-        return Ok(Published::Before);
+        return Ok(Published::default());
     }
     store.make_dirs(Path::new(package.release()))?;
     if lock_file.accepts(package, || store.hash(package)) {
-        return Ok(Published::Before);
+        return Ok(Published::default());
     }
     let h1 = Contents::of(staged)?.h1()?;
-    let is_same = || store.hash(package).as_ref() == Some(&h1);
-    if is_same() {
-        return Ok(Published::Same(h1));
+    let same = || {
+        store.stamp_if_equal(package, &h1).map(|stamp| Published { is_new: false, proof: Some((h1.clone(), stamp)) })
+    };
+    if let Some(same) = same() {
+        return Ok(same);
     }
 
     let scratch = store.scratch()?;
     let new = scratch.path().join("new");
     clone_tree(staged, &new, |path, mask| store.share(path, mask))?;
+    let stamp = Contents::of(&new)?.stamp();
     // Again, as a prune may have removed the empty folders meanwhile.
     store.make_dirs(Path::new(package.release()))?;
-    match fs::rename(&new, &entry) {
-        Ok(()) => {}
-        Err(error) if entry.symlink_metadata().is_err() => return Err(error),
-        // Another job got there first.
-        Err(_) if is_same() => return Ok(Published::Same(h1)),
-        Err(_) => replace(&entry, &new, &scratch.path().join("old"))?,
+    if let Err(error) = fs::rename(&new, &entry) {
+        entry.symlink_metadata().map_err(|_| error)?;
+        // Another job may have got there first.
+        if let Some(same) = same() {
+            return Ok(same);
+        }
+        replace(&entry, &new, &scratch.path().join("old"))?;
     }
-    Ok(Published::Now(h1))
+    Ok(Published { is_new: true, proof: Some((h1, stamp)) })
 }
 
 /// A provider that runs from the old entry keeps its inode.

@@ -26,7 +26,11 @@ pub struct Link {
 impl Stage {
     pub fn create(parent: &Path) -> io::Result<Self> {
         let made = parent.ancestors().take_while(|dir| !dir.exists()).map(Path::to_owned).collect();
-        let stage = Self { scratch: Scratch::create(parent)?, made };
+        Ok(Self { made, ..Self::within(Scratch::create(parent)?)? })
+    }
+
+    pub fn within(scratch: Scratch) -> io::Result<Self> {
+        let stage = Self { scratch, made: Vec::new() };
         fs::create_dir(stage.root())?;
         symlink("cache", stage.door())?;
         Ok(stage)

@@ -2,15 +2,17 @@
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use nix::unistd::geteuid;
 use serde_json::{Value, json};
 
 use super::hash::Contents;
 use super::package::Package;
 use super::scratch::Scratch;
+use crate::sys::os;
 
 const OWN: &str = ".tfleash";
 const HASHES: &str = "hashes";
@@ -25,14 +27,19 @@ pub struct Store {
     /// The rights that the root gives beyond its owner. What tfleash creates gets them too, whatever the
     /// umask, or the first user of a shared cache would lock the others out.
     shared_mode: u32,
+    /// For root in another user's cache: whom to give what it creates, for the same reason.
+    owner: Option<(u32, u32)>,
 }
 
 impl Store {
     pub fn open(dir: &Path) -> io::Result<Self> {
         let root = dir.canonicalize()?;
-        let mode = root.metadata()?.mode();
+        let folder = root.metadata()?;
+        // In a sticky folder such as /tmp, users do not mean to change each other's files.
+        let mode = if folder.mode() & 0o1000 == 0 { folder.mode() } else { 0 };
         let if_writable = |bit: u32, rights: u32| if mode & bit != 0 { mode & rights } else { 0 };
-        Ok(Self { root, shared_mode: if_writable(0o020, 0o2070) | if_writable(0o002, 0o1007) })
+        let owner = (geteuid().is_root() && folder.uid() != 0).then(|| (folder.uid(), folder.gid()));
+        Ok(Self { root, shared_mode: if_writable(0o020, 0o2070) | if_writable(0o002, 0o007), owner })
     }
 
     pub fn entry(&self, package: &Package) -> PathBuf {
@@ -41,9 +48,11 @@ impl Store {
 
     /// Adds those of the shared rights that `mask` lets through. Only the owner can, and needs to.
     pub fn share(&self, path: &Path, mask: u32) {
-        if let Some(it) =
-            path.symlink_metadata().ok().filter(|it| !it.is_symlink() && self.shared_mode & mask & !it.mode() != 0)
-        {
+        let Some(it) = path.symlink_metadata().ok().filter(|it| !it.is_symlink()) else { return };
+        if let Some((user, group)) = self.owner.filter(|_| it.uid() == 0 && (it.is_dir() || it.nlink() == 1)) {
+            let _ = lchown(path, Some(user), Some(group));
+        }
+        if self.shared_mode & mask & !it.mode() != 0 {
             let _ = fs::set_permissions(path, Permissions::from_mode(it.mode() | (self.shared_mode & mask)));
         }
     }
@@ -124,22 +133,33 @@ impl Store {
     fn runnable(&self, package: &Package) -> Option<Contents> {
         Contents::of(&self.entry(package))
             .ok()
-            .filter(|contents| contents.binary().is_some_and(|binary| binary.len() > 0))
+            .filter(|contents| contents.binary().is_some_and(|binary| binary.1.len() > 0))
     }
 
-    /// Records that the entry has just been found, or made, equal to a fresh install.
-    pub fn note_published(&self, package: &Package, h1: &str) {
-        if let Some(contents) = self.runnable(package) {
+    /// Records that the files with this `stamp` are a fresh install's, unless others have taken their place.
+    pub fn note_published(&self, package: &Package, h1: &str, stamp: &str) {
+        if let Some(contents) = self.runnable(package).filter(|contents| contents.stamp() == stamp) {
             self.write_note(package, &contents, h1, h1.into());
         }
     }
 
-    /// For an entry that no lock file vouches for: false if it cannot be run, or is not what was published.
+    /// The entry's stamp, if its hash is `h1`.
+    pub fn stamp_if_equal(&self, package: &Package, h1: &str) -> Option<String> {
+        let stamp = self.runnable(package)?.stamp();
+        (self.hash(package)? == h1).then_some(stamp)
+    }
+
+    /// A quick check of an entry that no lock file vouches for: a killed bare `init` leaves a cut binary.
     pub fn seems_whole(&self, package: &Package) -> bool {
-        match self.note(package)["published"].as_str() {
-            Some(published) => self.hash(package).is_some_and(|h1| h1 == published),
-            None => self.runnable(package).is_some(),
-        }
+        self.runnable(package)
+            .is_some_and(|contents| contents.binary().is_some_and(|(path, _)| !os::is_cut_short(&path)))
+    }
+
+    /// A thorough one, for which the entry may have to be read.
+    pub fn has_changed_since_published(&self, package: &Package) -> bool {
+        self.note(package)["published"]
+            .as_str()
+            .is_some_and(|published| self.hash(package).is_none_or(|h1| h1 != published))
     }
 
     /// The file whose lock gives the right to download `package`.
@@ -161,8 +181,10 @@ impl Store {
     }
 
     /// Keeps inits from pinning `package` for as long as the result is open. `None` if one has it pinned.
-    pub fn exclude_inits(&self, package: &Package) -> Option<Vec<File>> {
-        let files = [EVERYTHING.to_owned(), package.key()].into_iter().filter_map(|key| self.own_file(USED, &key).ok());
+    pub fn exclude_inits(&self, package: &Package, dry_run: bool) -> Option<Vec<File>> {
+        let open =
+            |key: String| if dry_run { File::open(self.own_path(USED, &key)) } else { self.own_file(USED, &key) };
+        let files = [EVERYTHING.to_owned(), package.key()].into_iter().filter_map(|key| open(key).ok());
         files.map(|file| (!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then_some(file)).collect()
     }
 

@@ -16,6 +16,7 @@ use crate::cache::package::Package;
 use crate::cache::store::Store;
 use crate::config::Settings;
 use crate::engine::Engine;
+use crate::provider::is_provider_file;
 use crate::sys::os;
 
 #[derive(clap::Args)]
@@ -80,7 +81,7 @@ impl Entry {
         let contents = Contents::of(&path).ok();
         let installed = path.symlink_metadata().and_then(|it| it.modified()).ok();
         // The access time also shows plans, and bare engines, where the filesystem keeps one.
-        let run = contents.as_ref().and_then(|it| it.binary()?.accessed().ok());
+        let run = contents.as_ref().and_then(|it| it.binary()?.1.accessed().ok());
         let last_use = [store.last_noted_use(&package), installed, run]
             .into_iter()
             .flatten()
@@ -104,7 +105,8 @@ pub fn run(invoked: &Path, args: &Args) -> Result<bool> {
     let dir = args.dir.clone().map_or_else(|| configured(invoked), Ok)?;
     let store = Store::open(&dir).with_context(|| format!("cannot open the plugin cache {}", dir.display()))?;
     store.root.read_dir().with_context(|| format!("cannot read the plugin cache {}", dir.display()))?;
-    let packages = Package::list(&store.root, "");
+    let mut packages = Package::list(&store.root, "");
+    packages.retain(|package| is_a_providers(&store.entry(package)));
     let mut meter = Meter::new("reading package", packages.len());
     let entries = packages.into_iter().inspect(|_| meter.tick()).map(|package| Entry::read(&store, package)).collect();
     drop(meter);
@@ -112,6 +114,12 @@ pub fn run(invoked: &Path, args: &Args) -> Result<bool> {
         Action::List => Ok(list(&store, entries, args.json)),
         Action::Prune(limits) => prune(&store, entries, limits, args.json),
     }
+}
+
+/// A cache may share its folder with other things, and `--dir` may be mistyped.
+fn is_a_providers(entry: &Path) -> bool {
+    let files: Vec<PathBuf> = entry.read_dir().into_iter().flatten().flatten().map(|file| file.path()).collect();
+    files.is_empty() || files.iter().any(|file| is_provider_file(file))
 }
 
 fn configured(invoked: &Path) -> Result<PathBuf> {
@@ -191,7 +199,7 @@ fn remove(store: &Store, entry: &Entry, dry_run: bool) -> std::io::Result<Option
     if let Some(holder) = Holder::under(&[&entry.real_path]).first() {
         return Ok(Some(format!("pid {} is running it", holder.process.pid)));
     }
-    let Some(exclusion) = store.exclude_inits(&entry.package) else {
+    let Some(exclusion) = store.exclude_inits(&entry.package, dry_run) else {
         return Ok(Some("an init is using it".to_owned()));
     };
     if store.last_noted_use(&entry.package).is_some_and(|at| at > entry.last_use && at <= SystemTime::now()) {

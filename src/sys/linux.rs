@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -187,6 +187,27 @@ pub fn disconnect(pid: Pid, process: BorrowedFd) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether `program` is a 64-bit ELF file that ends before its headers say. Reading it is no access.
+pub fn is_cut_short(program: &Path) -> bool {
+    let quietly = File::options().read(true).custom_flags(libc::O_NOATIME).open(program);
+    let Ok(file) = quietly.or_else(|_| File::open(program)) else { return false };
+    let number = |at: u64, width: usize| {
+        let mut bytes = [0; 8];
+        file.read_exact_at(&mut bytes[..width], at).ok().map(|()| u64::from_le_bytes(bytes))
+    };
+    let end_of_sections = || {
+        const HOLDS_NO_BYTES: u64 = 8;
+        let (table, step, count) = (number(0x28, 8)?, number(0x3a, 2)?, number(0x3c, 2)?);
+        (0..count).try_fold(0, |end: u64, index| {
+            let row = table.checked_add(index * step)?.min(i64::MAX as u64);
+            let size = if number(row + 4, 4)? == HOLDS_NO_BYTES { 0 } else { number(row + 32, 8)? };
+            Some(end.max(number(row + 24, 8)?.saturating_add(size)))
+        })
+    };
+    let is_elf = number(0, 6) == Some(u64::from_le_bytes(*b"\x7fELF\x02\x01\0\0"));
+    is_elf && end_of_sections().is_none_or(|end| file.metadata().is_ok_and(|it| it.len() < end))
 }
 
 /// Swaps two paths in one step.

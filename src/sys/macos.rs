@@ -112,6 +112,10 @@ pub fn disconnect(_: Pid, process: BorrowedFd) -> io::Result<()> {
     may_disconnect(process)
 }
 
+pub fn is_cut_short(_: &Path) -> bool {
+    false
+}
+
 pub fn exchange(a: &Path, b: &Path) -> io::Result<()> {
     let (a, b) = (CString::new(a.as_os_str().as_bytes())?, CString::new(b.as_os_str().as_bytes())?);
     // SAFETY: both pointers are C strings that outlive the call.

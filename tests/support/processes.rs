@@ -7,6 +7,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
+use super::{Lab, Run, skip, tool};
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Proc {
     pub pid: i32,
@@ -74,6 +76,16 @@ impl Proc {
         if self.pid > 1 && self.now().is_some() {
             let _ = kill(Pid::from_raw(self.pid), signal);
         }
+    }
+
+    /// Attaches strace, with `fault` in the form that its `--inject` takes.
+    pub fn trace(&self, lab: &Lab, fault: &str) -> Run {
+        let args = [format!("--inject={fault}"), format!("--attach={}", self.pid)];
+        let tracer = lab.cmd(tool("strace")).args(args).spawn().wait_for("attach");
+        if !tracer.text().contains(" attached") {
+            skip("this user may not trace a process");
+        }
+        tracer
     }
 
     /// A number from a `NAME: 123 kB` line of one of its files in `/proc`.
