@@ -93,10 +93,22 @@ impl Invocation {
         let own = from_env(&format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_")));
         let flags = own.into_iter().chain(shared).chain(typed).filter(|arg| arg.starts_with('-')).collect();
         let mut invocation = Self { command, class, lock, dir: working_dir(args), flags };
-        if command == "init" && (invocation.is_on("migrate-state") || invocation.is_on("force-copy")) {
+        if command == "init" && invocation.may_migrate() {
             (invocation.class, invocation.lock) = (Class::Writes, Lock::Held);
         }
         Some(invocation)
+    }
+
+    /// The first move from local state to a backend needs no flag, only a `yes`.
+    fn may_migrate(&self) -> bool {
+        let has_local_state = || {
+            ["terraform.tfstate", "terraform.tfstate.d"]
+                .iter()
+                .any(|name| self.dir.join(name).metadata().is_ok_and(|it| it.len() > 0))
+        };
+        self.is_on("migrate-state")
+            || self.is_on("force-copy")
+            || (!self.is_off("input") && !self.is_off("backend") && has_local_state())
     }
 
     /// The last value given for `-name` or `--name`, which is empty if it stands alone.
@@ -111,8 +123,12 @@ impl Invocation {
         matches!(self.flag(name), Some("" | "1" | "t" | "T" | "true" | "TRUE" | "True"))
     }
 
+    fn is_off(&self, name: &str) -> bool {
+        self.flag(name).is_some() && !self.is_on(name)
+    }
+
     pub fn takes_lock(&self) -> bool {
-        self.lock == Lock::Held && (self.flag("lock").is_none() || self.is_on("lock"))
+        self.lock == Lock::Held && !self.is_off("lock")
     }
 
     /// Whether death by SIGPIPE would strand a lock, or the resources that `test` made.

@@ -85,7 +85,8 @@ fn wrap_engine(invoked: &Path, args: &[OsString]) -> Result<Exit, Failure> {
     }
     let exit = started.map_or_else(Failure::announce, |()| {
         report::summarise(record, invocation, engine, &host);
-        record.exit(keeper.drain())
+        let (lost_output, gave_up_for) = keeper.drain();
+        record.exit(lost_output, gave_up_for)
     });
     write_report(record, exit);
     drop(checked_in);

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
+
 use crate::sys::os;
 use crate::sys::process::{Handle, Process};
 
@@ -44,7 +46,7 @@ impl Provider {
     pub fn kill(&self) -> Option<Handle> {
         let handle = self.process.handle()?;
         let sockets = os::socket_files(self.process.pid);
-        handle.kill().ok()?;
+        handle.signal(Signal::SIGKILL).ok()?;
         // The plugin library names its socket `plugin` and a number.
         let is_plugins =
             |socket: &&PathBuf| socket.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"plugin"));

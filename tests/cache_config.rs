@@ -39,7 +39,7 @@ const WAYS: &[Way] = &[
        ("home/.terraform.d/a.tfrc.json", "{\"plugin_cache_dir\": \"@/c/a\"}")], &[], "init"),
     (&[(RC, "plugin_cache_dir = \"@/c/a\"\ndisable_checkpoint = \"true\"")], &[], "init"),
     (&[(RC, "plugin_cache_dir = \"@/c/a\"\ncredentials = \"x\""), ("home/.terraform.d/a.tfrc", "plugin_cache_dir = \"@/c/a\"\nx = 30s"),
-       ("home/.terraform.d/b.tfrc", "plugin_cache_dir = \"@/c/a\" # \0"), ("home/.terraform.d/c.tfrc.json", "{\"plugin_cache_dir\": \"@/c/a\" // x\n}"),
+       ("home/.terraform.d/c.tfrc.json", "{\"plugin_cache_dir\": \"@/c/a\" // x\n}"),
        ("home/.terraform.d/d.tfrc", "plugin_cache_dir = \"@/c/b\"\nx = .5\ny =")], &[], "init"),
     (&[(RC, A), ("home/.terraform.d/a.tfrc", B)], &[], "init"),
     (&[(RC, B), ("work/my.rc", A)], &[("TF_CLI_CONFIG_FILE", "my.rc"), ("TERRAFORM_CONFIG", "@/home/.terraformrc")], "-chdir=sub init"),

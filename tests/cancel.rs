@@ -83,14 +83,14 @@ fn a_daemon_survives_an_apply_and_a_graceful_cancel(lab: &Lab) {
 
 fn a_shim_that_does_not_exec_works_as_the_engine(lab: &Lab) {
     let backend = lab.prepare("slow");
-    let shim = lab.script("shim/terraform", &format!("{:?} \"$@\"\nexit $?", lab.engine.path));
+    // An interrupt that reached this `tee` would kill the engine with SIGPIPE.
+    let shim = lab.script("shim/terraform", &format!("set -o pipefail; {:?} \"$@\" 2>&1 | tee log", lab.engine.path));
     lab.wrapped("plan -detailed-exitcode").env("TFLEASH_BINARY", &shim).run().expect(2);
     let run = mid_apply(lab.wrapped("apply -auto-approve").env("TFLEASH_BINARY", &shim));
     run.signal(SIGTERM);
     assert_one_graceful_stop(lab, &backend, &run.wait().expect(1).out());
 }
 
-/// As with a Node or Python wrapper, which dies of the interrupt at once.
 fn an_engine_that_outlives_its_shim_is_still_stopped_in_order(lab: &Lab) {
     let backend = lab.prepare("slow");
     let shim = lab.script("shim/terraform", &format!("trap 'exit 130' INT; env --default-signal=INT {:?} \"$@\" & wait", lab.engine.path));

@@ -5,7 +5,7 @@ use crate::support::*;
 
 cases! {
     Every: killing_the_fronts_group_is_an_orderly_stop, killing_the_engine_leaves_no_provider, killing_the_keeper_leaves_no_provider;
-    One: killing_a_provider_leaves_none_of_its_programs, a_stuck_run_ends_after_the_front_is_killed;
+    One: an_engine_that_aborts_has_crashed, killing_a_provider_leaves_none_of_its_programs, a_stuck_run_ends_after_the_front_is_killed;
     StandIn: killing_front_and_keeper_interrupts_the_engine, a_leftover_provider_goes_after_a_clean_exit;
 }
 
@@ -35,6 +35,7 @@ fn leaves_no_provider(lab: &Lab, victim: fn(&Run) -> Proc, said: &str) {
     lab.assert_nothing_left();
     assert_has(&done.err, said);
     assert_has(&done.err, "force-unlock");
+    assert_has(&done.err, "may not have saved its state");
     let report = lab.report();
     assert_eq!((&report["outcome"], &report["lock_may_be_held"], &report["signal"]), (&json!("crashed"), &json!(true), &json!("SIGKILL")));
     assert_has(&report["reaped"].to_string(), "terraform-provider-external");
@@ -46,6 +47,15 @@ fn killing_the_engine_leaves_no_provider(lab: &Lab) {
 
 fn killing_the_keeper_leaves_no_provider(lab: &Lab) {
     leaves_no_provider(lab, Run::keeper, "keeper process died");
+}
+
+fn an_engine_that_aborts_has_crashed(lab: &Lab) {
+    let backend = lab.prepare("slow");
+    let run = mid_apply(lab.wrapped("apply -auto-approve"));
+    run.signal(SIGQUIT);
+    assert_has(&run.wait().expect(2).err, "tfleash: terraform aborted");
+    assert!(backend.is_locked() && lab.report()["lock_may_be_held"] == true);
+    lab.assert_nothing_left();
 }
 
 fn killing_a_provider_leaves_none_of_its_programs(lab: &Lab) {

@@ -9,7 +9,8 @@ cases! {
     Every: a_reader_that_is_gone_costs_neither_state_nor_lock, a_reader_that_has_stopped_holds_up_nothing;
     StandIn: bytes_pass_unchanged, a_prompt_shows_before_its_line_ends, a_daemon_with_the_pipe_neither_holds_up_the_exit_nor_dies,
         a_slow_reader_slows_the_engine_and_loses_nothing, a_full_disk_is_no_cancel, a_message_starts_on_a_line_of_its_own,
-        a_flood_during_a_cancel_does_not_block_the_engine;
+        a_flood_during_a_cancel_does_not_block_the_engine, parallel_runs_do_not_tear_each_others_lines,
+        a_deadline_that_drops_output_says_so;
 }
 
 /// A pipe that has no room left.
@@ -79,6 +80,9 @@ fn a_daemon_with_the_pipe_neither_holds_up_the_exit_nor_dies(lab: &Lab) {
     lab.write("work/go", "");
     lab.wait_until_empty();
     assert_eq!(lab.read("work/log"), "early\nlate\n");
+
+    let keeps_only_stderr = lab.script("engine", "sleep 300 >/dev/null & echo value");
+    assert_eq!(lab.shell("echo \"[$($TFLEASH apply)]\"").env("TFLEASH_BINARY", keeps_only_stderr).ok().out(), "[value]\n");
 }
 
 fn a_slow_reader_slows_the_engine_and_loses_nothing(lab: &Lab) {
@@ -109,4 +113,16 @@ fn a_flood_during_a_cancel_does_not_block_the_engine(lab: &Lab) {
     run.signal(SIGTERM);
     run.wait().expect_signal(SIGPIPE);
     assert!(lab.path("work/saved").exists());
+}
+
+fn parallel_runs_do_not_tear_each_others_lines(lab: &Lab) {
+    let engine = lab.script("engine", "line=$(printf \"$2%.0s\" {1..300}); for _ in {1..1000}; do echo $line; done");
+    let line = "{ for letter in a b c; do $TFLEASH plan $letter & done; wait; } | while read -r line; do echo $line; done | sort -u | wc -l";
+    assert_eq!(lab.shell(line).env("TFLEASH_BINARY", engine).ok().out(), "3\n");
+}
+
+fn a_deadline_that_drops_output_says_so(lab: &Lab) {
+    let (_reader, writer) = full_pipe();
+    let done = lab.scripted("echo unread", "plan").envs("TFLEASH_TIMEOUT=2s").stream(1, writer).run().expect(124);
+    assert_has(&done.err, "nothing is reading its output");
 }

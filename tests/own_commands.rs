@@ -61,7 +61,7 @@ fn install_links_the_engines_that_exist(lab: &Lab) {
 
 fn install_never_overwrites_an_engine(lab: &Lab) {
     lab.script("engines/terraform", "echo real");
-    lab.link("terraform", "engines/tofu");
+    lab.link(lab.script("tfleash-wrapper.sh", "echo real"), "engines/tofu");
     assert_eq!(install(lab, "engines", ["engines", "other"]).expect(1).messages().len(), 2);
     assert_has(&lab.read("engines/tofu"), "echo real");
 }

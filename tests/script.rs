@@ -8,7 +8,8 @@ cases! {
     One: it_stays_for_an_inner_ladder_after_the_shell_has_died, it_works_as_pid_1_on_a_read_only_root,
         with_nowhere_for_links_it_says_so_and_still_waits;
     StandIn: only_installed_engines_appear, the_signal_goes_to_the_group_as_it_is, the_status_is_the_commands,
-        it_waits_for_a_background_run_and_not_for_a_daemon, its_death_stops_the_script;
+        it_waits_for_a_background_run_and_not_for_a_daemon, its_death_stops_the_script, a_run_in_another_group_hears_the_signal,
+        a_signal_to_every_process_is_not_doubled;
 }
 
 /// With the engine on `PATH`, as on a user's machine.
@@ -99,4 +100,24 @@ fn its_death_stops_the_script(lab: &Lab) {
     lab.wait_until_empty();
     assert_eq!(lab.read("work/signals"), "INT\n");
     assert!(!lab.path("work/went-on").exists() && tree(&lab.path("tmp")).is_empty());
+}
+
+fn a_run_in_another_group_hears_the_signal(lab: &Lab) {
+    for prefix in ["timeout 1h", "setsid -w"] {
+        let line = format!("{prefix} terraform apply; true");
+        let run = script(lab, &line).env("TFLEASH_BINARY", &lab.engine.path).spawn_until("ready");
+        run.signal(SIGTERM);
+        run.wait().expect_signal(SIGTERM);
+        assert_eq!(lab.report()["cause"], "SIGTERM");
+    }
+    assert_eq!(lab.read("work/signals"), "INT\nINT\n");
+}
+
+fn a_signal_to_every_process_is_not_doubled(lab: &Lab) {
+    let run = lab.wrapped("--").args([&lab.engine.path]).envs("STOPS_AT=2").spawn_until("ready");
+    [run.engine(), run.keeper(), run.top.clone()].iter().for_each(|process| process.signal(SIGTERM));
+    eventually("the first signal", || !lab.read("work/signals").is_empty());
+    run.signal(SIGINT);
+    run.wait().expect(1);
+    assert_eq!(lab.read("work/signals"), "TERM\nINT\n");
 }

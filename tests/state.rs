@@ -3,7 +3,7 @@
 use crate::support::*;
 
 cases! {
-    Every: repeated_forced_stops_never_cut_a_local_state_file, a_refused_upload_is_pointed_out;
+    Every: repeated_forced_stops_never_cut_a_local_state_file, a_refused_upload_is_pointed_out, an_init_that_migrates_after_a_prompt_gets_its_time;
     Modern: a_cancelled_test_finishes_its_teardown;
 }
 
@@ -45,4 +45,19 @@ fn a_cancelled_test_finishes_its_teardown(lab: &Lab) {
     assert_has(&run.wait().err, "it has as long as it needs");
     assert_eq!(lab.steps(), ["interrupt"]);
     assert!(!lab.path("work/made").exists());
+}
+
+fn an_init_that_migrates_after_a_prompt_gets_its_time(lab: &Lab) {
+    lab.prepare_local("quick");
+    lab.bare("apply -auto-approve").ok();
+    let backend = Backend::start();
+    backend.set_uploads(Uploads::Held);
+    lab.write("work/backend.tf", backend.config());
+    let yes = std::fs::File::open(lab.write("answer", "yes\n")).unwrap();
+    let run = lab.wrapped("init").envs("TFLEASH_GRACE=0").stream(0, yes).spawn().wait_until("the upload", |_| backend.is_holding_an_upload());
+    run.signal(SIGTERM);
+    let run = run.wait_for("time to save its state");
+    backend.set_uploads(Uploads::Accepted);
+    run.wait();
+    backend.assert_saved_and_unlocked();
 }

@@ -12,7 +12,7 @@ cases! {
     StandIn: ctrl_c_stops_a_calling_script_too, each_further_ctrl_c_climbs_a_step, the_clock_stands_still_while_suspended,
         a_background_job_stops_at_a_prompt, a_session_leader_shrugs_off_ctrl_z, echo_comes_back_after_a_kill,
         a_prompt_works_in_a_command_substitution, a_prompt_that_nobody_can_answer_fails, a_pager_gets_the_terminal_back,
-        a_prompt_works_inside_a_script, a_prompt_works_as_pid_1;
+        a_prompt_works_inside_a_script, a_prompt_works_as_pid_1, ctrl_z_works_after_a_script_has_ended;
 }
 
 const CTRL_C: &str = "\x03";
@@ -222,4 +222,19 @@ fn a_prompt_works_as_pid_1(lab: &Lab) {
     pty.press(CTRL_C);
     run.wait().expect(1);
     assert_eq!((lab.read("work/signals"), &lab.report()["cause"]), ("INT\n".to_owned(), &json!("keyboard")));
+}
+
+fn ctrl_z_works_after_a_script_has_ended(lab: &Lab) {
+    let (mut pty, shell) = Pty::shell(lab);
+    pty.press("$TFLEASH -- sh -c 'terraform apply & until [ -e ready ]; do sleep 0.02; done'\n");
+    lab.wait_for_file("work/ready");
+    let front = shell.top.children().remove(0);
+    eventually("the terminal to come back", || pty.foreground() == front.pid);
+    pty.press(CTRL_Z);
+    pty.wait_for("Stopped");
+    pty.press("fg\n");
+    eventually("the job to go on", || pty.foreground() == front.pid && !lab.processes().iter().any(Proc::is_stopped));
+    pty.press(CTRL_C);
+    eventually("the end", || !front.is_alive());
+    assert_eq!(lab.read("work/signals"), "INT\n");
 }

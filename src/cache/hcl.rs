@@ -227,6 +227,11 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_nul_spoils_the_file_even_in_a_comment() {
+        assert_eq!(parse("a = 1 # \0"), Err(Error::Invalid));
+    }
+
+    #[test]
     fn absurd_nesting_is_declined() {
         for opener in ["[", "{a=", "{a "] {
             assert!(matches!(parse(&format!("a={}", opener.repeat(1_000_000))), Err(Error::Declined(_))), "{opener}");

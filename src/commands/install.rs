@@ -10,7 +10,6 @@ use super::print;
 use crate::config::Settings;
 use crate::engine::{self, is_tfleash};
 use crate::failure::{Failure, NOT_FOUND};
-use crate::invocation::stands_in_for;
 use crate::message::say;
 
 pub fn run(dir: &Path) -> Result<bool, Failure> {
@@ -28,8 +27,8 @@ pub fn run(dir: &Path) -> Result<bool, Failure> {
     let mut all_made = true;
     for name in names {
         let link = dir.join(name);
-        // A link to a tfleash that has since moved is tfleash's to replace.
-        if link.read_link().is_ok_and(|target| stands_in_for(&target).is_none()) && !is_tfleash(&link) {
+        // A link to a tfleash that has since been moved or upgraded is tfleash's to replace.
+        if link.read_link().is_ok_and(|target| target.ends_with("tfleash")) && !is_tfleash(&link) {
             fs::remove_file(&link).with_context(|| format!("cannot replace {}", link.display()))?;
         }
         if link.symlink_metadata().is_err() {

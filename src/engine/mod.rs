@@ -31,7 +31,7 @@ impl Engine {
     pub fn find(invoked: &Path, args: &[OsString], binary: Option<&Path>) -> Result<Self, Failure> {
         let trail = Trail::inherited(args);
         let (path, size) = search::find(invoked, binary, &trail)?;
-        let is_direct = size >= SMALLEST_ENGINE && real_name(&path).is_some_and(|name| is_engine_name(&name));
+        let is_direct = is_real_engine(&path, size);
         Ok(Self { path, is_direct, trail })
     }
 
@@ -66,6 +66,10 @@ impl Engine {
         }
         command
     }
+}
+
+pub fn is_real_engine(path: &Path, size: u64) -> bool {
+    size >= SMALLEST_ENGINE && real_name(path).is_some_and(|name| is_engine_name(&name))
 }
 
 fn real_name(path: &Path) -> Option<String> {

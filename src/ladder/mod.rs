@@ -14,9 +14,9 @@ pub use times::Times;
 use times::{Budget, Wait};
 
 /// How long a cancel waits to see whether the host is signalling the engine too.
-const HOLD: Duration = Duration::from_millis(100);
+pub const HOLD: Duration = Duration::from_millis(100);
 /// Hosts and wrappers often deliver one cancel twice.
-const ONE_CANCEL: Duration = Duration::from_secs(1);
+pub const ONE_CANCEL: Duration = Duration::from_secs(1);
 /// The budget once time is nearly up.
 const LAST_CALL: Duration = Duration::from_secs(10);
 /// What even a keypress leaves the engine for saving.
@@ -119,7 +119,7 @@ impl Cause {
             Self::Keyboard => "Ctrl-C",
             Self::Deadline => "the deadline (TFLEASH_TIMEOUT) passed",
             Self::FrontDied => "tfleash was killed",
-            Self::ParentDied => "a parent process died",
+            Self::ParentDied => "a parent process died (TFLEASH_FOLLOW_PARENT)",
             Self::ReaderGone => "the reader of the output went away",
         }
     }

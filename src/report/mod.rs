@@ -57,6 +57,10 @@ pub struct Record {
     ended_at: Duration,
     pub steps: Vec<(Step, Duration)>,
     end: End,
+    /// The engine exited of a fault of its own, without shutting down.
+    pub aborted: bool,
+    /// The host killed a shim, and its engine had gone by the time that tfleash looked.
+    pub end_was_hidden: bool,
     pub reads_progress: bool,
     in_flight: Vec<InFlight>,
     unlock_failed: bool,
@@ -78,6 +82,8 @@ impl Record {
             ended_at: Duration::ZERO,
             steps: Vec::new(),
             end: End::NotStarted,
+            aborted: false,
+            end_was_hidden: false,
             reads_progress: false,
             in_flight: Vec::new(),
             unlock_failed: false,
@@ -137,7 +143,7 @@ impl Record {
             End::NotStarted => false,
             End::Exited { engine, .. } => {
                 let signal = engine.status() - 128;
-                (1..=64).contains(&signal) && !matches!(signal, libc::SIGINT | libc::SIGTERM)
+                self.aborted || ((1..=64).contains(&signal) && !matches!(signal, libc::SIGINT | libc::SIGTERM))
             }
             End::KeeperDied { engine_was_running, .. } => engine_was_running,
         }
@@ -164,16 +170,21 @@ impl Record {
 
     /// After a second interrupt the engine gives its operation 5 s to end, which includes unlocking, and then
     /// exits regardless. So only an exit that comes sooner shows that it got that far.
-    fn lock_may_be_held(&self) -> bool {
+    fn was_cut_short(&self) -> bool {
         let second = self.steps.iter().find(|(step, _)| *step == Step::SecondInterrupt).map(|&(_, at)| at);
         let gave_up =
             second.into_iter().chain(self.interrupted_again_at).any(|at| self.ended_at >= at + Duration::from_secs(4));
-        self.takes_lock && (self.engine_crashed() || gave_up || self.unlock_failed)
+        self.engine_crashed() || gave_up || self.end_was_hidden
     }
 
-    /// How tfleash is to exit.
-    pub fn exit(&self, lost_output: bool) -> Exit {
+    fn lock_may_be_held(&self) -> bool {
+        self.takes_lock && (self.was_cut_short() || self.unlock_failed)
+    }
+
+    /// How tfleash is to exit, once the output has been drained.
+    pub fn exit(&self, lost_output: bool, gave_up_for: Option<Cause>) -> Exit {
         match (self.end, self.cause) {
+            _ if gave_up_for == Some(Cause::Deadline) => Exit::Code(FORCED),
             _ if self.was_forced() || self.deadline_passed => Exit::Code(FORCED),
             _ if lost_output => Exit::Signal(libc::SIGPIPE),
             (End::Exited { child: exit, .. } | End::KeeperDied { exit, .. }, _) => exit,

@@ -68,6 +68,7 @@ fn headline(record: &Record, engine: &str) -> Option<String> {
             format!("tfleash's keeper process died, so {engine} and its process group were killed")
         }
         (_, End::KeeperDied { .. }) => format!("tfleash's keeper process died while {engine} was not running"),
+        (Outcome::Crashed, _) if record.aborted => format!("{engine} aborted{swept}"),
         (Outcome::Crashed, End::Exited { engine: exit, .. }) => {
             format!("{engine} died of {}{swept}", signal_name(exit.status() - 128))
         }
@@ -105,7 +106,7 @@ fn advice(record: &Record, class: Class, engine: &str) -> Vec<String> {
     let mut lines = Vec::new();
     if record.took(Step::Disconnect) {
         lines.push(
-            "a \"too many open files\" or connection error above comes from the disconnect, not from this machine"
+            "if the provider's error above says \"too many open files\", that is the disconnect, and no limit of this machine"
                 .to_owned(),
         );
     }
@@ -126,7 +127,12 @@ fn advice(record: &Record, class: Class, engine: &str) -> Vec<String> {
                         .to_owned(),
                 );
             }
-            if ["create", "update", "delete"].into_iter().any(may_have) {
+            if record.was_cut_short() {
+                lines.push(format!(
+                    "{engine} may not have saved its state, so even changes that it finished may be missing from it"
+                ));
+            }
+            if record.was_cut_short() || ["create", "update", "delete"].into_iter().any(may_have) {
                 lines.push(format!("run `{engine} plan` and check these before the next apply"));
             }
         }

@@ -3,12 +3,11 @@
 use std::os::fd::BorrowedFd;
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpid, getppid};
+use nix::unistd::{Pid, getppid};
 
 use super::link::{Link, Message};
+use super::members;
 use super::terminal::Terminal;
-use crate::engine::is_engine_name;
-use crate::provider::Provider;
 use crate::sys::process::{self, Change, Exit, Group, Handle, Process, Role};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +29,7 @@ pub struct Job {
     state: State,
     /// The run is being stopped with nobody at the keyboard, so it must not wait for `fg`.
     unattended: bool,
+    keeps_terminal: bool,
 }
 
 impl Job {
@@ -43,6 +43,7 @@ impl Job {
             heir: None,
             state: State::Running,
             unattended: false,
+            keeps_terminal: role == Role::Script,
         };
         job.lend_to_script();
         job
@@ -50,7 +51,7 @@ impl Job {
 
     /// A script gets the terminal unasked, so that the runs inside it can tell Ctrl-C from a host's SIGINT.
     fn lend_to_script(&mut self) {
-        if self.role == Role::Script {
+        if self.keeps_terminal {
             self.terminal.lend(self.group);
         }
     }
@@ -63,9 +64,11 @@ impl Job {
         self.heir.as_ref()?.fd()
     }
 
-    /// An heir that has exited stays readable, and would keep waking the keeper.
-    pub fn forget_heir(&mut self) {
-        self.heir = None;
+    /// For a script that has ended while runs inside it go on. No stop of theirs would be noticed, so the
+    /// keys have to come by way of the front again.
+    pub fn retire(&mut self) {
+        (self.heir, self.keeps_terminal) = (None, false);
+        self.terminal.take_back(self.group);
     }
 
     /// Sends a signal that asks the group to end. A stopped process would not act on it, hence SIGCONT.
@@ -166,14 +169,21 @@ impl Job {
         self.state = State::Running;
     }
 
+    /// Sends one SIGINT. Behind a shim it goes to the engine alone: the shim, or a `tee` in it, would die of
+    /// it, and the engine then of SIGPIPE with the lock held.
+    pub fn interrupt(&mut self, is_direct: bool) {
+        let engines = if is_direct { Vec::new() } else { members::engines(self.group) };
+        if engines.is_empty() {
+            return self.signal_group(Signal::SIGINT);
+        }
+        self.terminal.take_back(self.group);
+        engines.iter().filter_map(Process::handle).for_each(|engine| drop(engine.signal(Signal::SIGINT)));
+        self.group.signal(Signal::SIGCONT);
+    }
+
     /// After the child has ended: if it was a shim and its engine lives on, makes that the job.
     pub fn follow_heir(&mut self) -> bool {
-        let members: Vec<Process> =
-            Process::all().into_iter().filter(|it| it.group == self.group.id() && it.pid != getpid()).collect();
-        let has_provider =
-            |parent: &Process| members.iter().any(|it| it.parent == parent.pid && Provider::of(it).is_some());
-        let is_engine = |it: &&Process| Provider::of(it).is_none() && (is_engine_name(&it.name) || has_provider(it));
-        let Some((pid, handle)) = members.iter().filter(is_engine).find_map(|it| Some((it.pid, it.handle()?))) else {
+        let Some((pid, handle)) = members::heirs(self.group).iter().find_map(|it| Some((it.pid, it.handle()?))) else {
             return false;
         };
         process::reap(self.pid);

@@ -19,7 +19,7 @@ use super::sweep::{self, Scope};
 use super::terminal::Terminal;
 use crate::failure::Failure;
 use crate::ladder::{Cancel, Cause};
-use crate::message;
+use crate::message::{self, say};
 use crate::provider::Provider;
 use crate::sys::io::wait_for;
 use crate::sys::os;
@@ -174,7 +174,7 @@ impl Keeper {
                     job.terminal.take_back(job.group);
                 }
             }
-            // Nobody aims at the keeper alone: a host is signalling every process. The engine ignores SIGHUP.
+            // This is taken for a kill by name, or a host signalling every process. The engine ignores SIGHUP.
             let ignored = signal == SIGHUP && self.job.as_ref().is_some_and(|job| job.role == Role::Engine);
             self.cancels.push(Cancel { cause, reached_engine: !ignored });
         }
@@ -225,25 +225,28 @@ impl Keeper {
         reaped
     }
 
-    /// Waits until the reader has taken all output, and says whether any of the engine's was lost.
-    pub fn drain(&mut self) -> bool {
+    /// Waits until the reader has taken all output. Returns whether any of the engine's was lost, and the
+    /// cancel that cut this wait short, if one did.
+    pub fn drain(&mut self) -> (bool, Option<Cause>) {
         self.output.pace = Pace::Closed;
         self.output.flush();
-        let mut progress = (self.output.backlog(), self.clock.now());
+        let (mut progress, mut cause) = ((self.output.backlog(), self.clock.now()), None);
         while self.output.backlog() > 0 {
             let give_up = self.leave_by.map(|moment| moment.max(progress.1 + PATIENCE));
             if give_up.is_some_and(|moment| moment <= self.clock.now()) {
-                self.output.give_up();
-                break;
+                if self.output.give_up() {
+                    say!("the run was cancelled and nothing is reading its output, so the end of that was dropped");
+                }
+                return (self.output.lost_some(), cause);
             }
-            if self.listen(give_up, None).iter().any(|cancel| cancel.cause != Cause::ReaderGone) {
-                self.leave_by = Some(self.clock.now());
+            if let Some(cancel) = self.listen(give_up, None).iter().find(|cancel| cancel.cause != Cause::ReaderGone) {
+                (self.leave_by, cause) = (Some(self.clock.now()), Some(cancel.cause));
             }
             if self.output.backlog() < progress.0 {
                 progress = (self.output.backlog(), self.clock.now());
             }
         }
-        self.output.lost_some()
+        (self.output.lost_some(), None)
     }
 
     /// Tells the front how to exit. The keeper's own status is of no interest to anyone.

@@ -11,6 +11,7 @@ mod front;
 mod job;
 mod keeper;
 mod link;
+mod members;
 mod output;
 pub mod run;
 pub mod script;

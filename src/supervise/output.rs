@@ -3,6 +3,7 @@
 //! A reader that dies then cannot kill the engine with SIGPIPE while it holds the state lock. No write
 //! blocks for long, so a slow reader slows the engine and never the ladder.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IsTerminal, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,7 +18,7 @@ use nix::sys::stat::fstat;
 use crate::message;
 use crate::rescue::lines::Lines;
 use crate::rescue::progress::Progress;
-use crate::sys::io::{STDERR, STDOUT, wait_for, write_briefly};
+use crate::sys::io::{STDERR, STDOUT, release, wait_for, write_briefly};
 use crate::sys::process;
 
 const CHUNK: usize = 64 << 10;
@@ -40,6 +41,7 @@ pub enum Pace {
 struct Stream {
     source: Option<PipeReader>,
     sink: BorrowedFd<'static>,
+    is_pipe: OnceCell<bool>,
     backlog: VecDeque<u8>,
     lines: Lines,
     is_mid_line: bool,
@@ -55,6 +57,7 @@ impl Stream {
         Self {
             source: None,
             sink,
+            is_pipe: OnceCell::new(),
             backlog,
             lines,
             is_mid_line: false,
@@ -106,7 +109,7 @@ impl Stream {
         let has_room = || wait_for(&mut [PollFd::new(self.sink, PollFlags::POLLOUT)], Some(Duration::ZERO));
         if !self.backlog.is_empty() && has_room() {
             let mut backlog = std::mem::take(&mut self.backlog);
-            let done = self.write(backlog.as_slices().0);
+            let done = self.write(backlog.make_contiguous());
             backlog.drain(..done);
             self.owes_output &= !backlog.is_empty();
             self.backlog = backlog;
@@ -115,7 +118,9 @@ impl Stream {
 
     /// Returns how many bytes are dealt with, written or not.
     fn write(&mut self, bytes: &[u8]) -> usize {
-        match write_briefly(self.sink, bytes) {
+        let is_pipe =
+            *self.is_pipe.get_or_init(|| fstat(self.sink).is_ok_and(|it| it.st_mode & libc::S_IFMT == libc::S_IFIFO));
+        match write_briefly(self.sink, pieces(bytes, if is_pipe { libc::PIPE_BUF } else { CHUNK })) {
             Ok(written) => return written,
             Err(Errno::EPIPE | Errno::ECONNRESET) if self.owes_output => {
                 (self.has_reader, self.lost_some) = (false, true)
@@ -125,6 +130,22 @@ impl Stream {
         }
         bytes.len()
     }
+}
+
+/// The start of `bytes`, in pieces of up to `most` that end with a line where they can. A pipe keeps a write
+/// of up to `PIPE_BUF` whole, so parallel runs that share one do not tear each other's lines.
+fn pieces(mut bytes: &[u8], most: usize) -> impl Iterator<Item = &[u8]> {
+    let next = move || {
+        let piece;
+        let cut = if bytes.len() <= most {
+            bytes.len()
+        } else {
+            memchr::memrchr(b'\n', &bytes[..most]).map_or(most, |end| end + 1)
+        };
+        (piece, bytes) = bytes.split_at(cut);
+        (cut > 0).then_some(piece)
+    };
+    std::iter::from_fn(next).take(2 * CHUNK / most)
 }
 
 pub struct Output {
@@ -214,12 +235,15 @@ impl Output {
         self.streams.iter().map(|stream| stream.backlog.len()).sum()
     }
 
-    pub fn give_up(&mut self) {
+    /// Drops the backlog. True if stderr can still be told.
+    pub fn give_up(&mut self) -> bool {
+        let is_stderr_read = self.streams[1].backlog.is_empty();
         for stream in self.streams.iter_mut().filter(|stream| !stream.backlog.is_empty()) {
             stream.lost_some |= stream.owes_output;
             stream.backlog.clear();
             stream.source = None;
         }
+        is_stderr_read
     }
 
     /// True once, when a write of the engine's output first finds no reader.
@@ -240,6 +264,10 @@ impl Output {
         }
         self.pace = Pace::Reader;
         while self.streams.iter().any(is_open) || self.backlog() > 0 {
+            // Whoever reads a stream that the daemon does not have must see it end.
+            for stream in self.streams.iter().filter(|stream| stream.source.is_none() && stream.backlog.is_empty()) {
+                release(stream.sink);
+            }
             wait_for(&mut self.interests().collect::<Vec<_>>(), None);
             self.pump(Duration::ZERO);
         }

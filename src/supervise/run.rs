@@ -6,13 +6,14 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::keeper::Keeper;
+use super::members;
 use super::output::Pace;
-use super::sweep::{self, Scope};
+use super::sweep::Scope;
 use crate::config::Settings;
 use crate::engine::Engine;
 use crate::failure::Failure;
 use crate::invocation::Invocation;
-use crate::ladder::{Cause, Ladder, Step};
+use crate::ladder::{Cause, Class, Ladder, Step};
 use crate::message::{debug, say, span};
 use crate::provider::{self, Provider};
 use crate::report::{Outcome, Record};
@@ -69,8 +70,15 @@ impl Run<'_> {
     fn has_ended(&mut self, ladder: &mut Ladder) -> bool {
         while let Some(exit) = self.keeper.poll_job() {
             self.record.note_exit(self.keeper.clock.now(), exit);
-            let is_untimely = ladder.cause().is_some() || matches!(exit, Exit::Signal(_));
-            if self.engine.is_direct || !is_untimely || !self.keeper.job().follow_heir() {
+            if self.engine.is_direct {
+                // 11 is the engine's status for a panic, and 2 is Go's for a fatal error or SIGQUIT.
+                self.record.aborted =
+                    exit == Exit::Code(11) || (exit == Exit::Code(2) && self.invocation.class == Class::Writes);
+                return true;
+            }
+            let is_killed = matches!(exit, Exit::Signal(_));
+            if !(is_killed || ladder.cause().is_some()) || !self.keeper.job().follow_heir() {
+                self.record.end_was_hidden = is_killed && ladder.engine_knows();
                 return true;
             }
             debug!("the shim has ended, and its engine has not");
@@ -121,9 +129,9 @@ impl Run<'_> {
         let job = self.keeper.job();
         match step {
             Step::Interrupt if engine_knows => job.group.signal(Signal::SIGCONT),
-            Step::Interrupt => job.signal_group(Signal::SIGINT),
+            Step::Interrupt => job.interrupt(self.engine.is_direct),
             Step::Disconnect if !self.settings.disconnect => return false,
-            Step::Disconnect => match disconnect::cut_off(sweep::providers(job.group)) {
+            Step::Disconnect => match disconnect::cut_off(members::providers(job.group)) {
                 Ok(cut) if cut.is_empty() => return false,
                 Ok(cut) => say!("{still}; cutting {} off from the network so that it returns", provider::list(&cut)),
                 Err(error) => {
@@ -133,7 +141,7 @@ impl Run<'_> {
             },
             Step::KillProviders => {
                 let killed: Vec<Provider> =
-                    sweep::providers(job.group).into_iter().filter(|it| it.kill().is_some()).collect();
+                    members::providers(job.group).into_iter().filter(|it| it.kill().is_some()).collect();
                 if killed.is_empty() {
                     return false;
                 }
@@ -146,12 +154,12 @@ impl Run<'_> {
                 say!("{still}; leaving {engine} time to save its state");
             }
             Step::SecondInterrupt => {
-                job.signal_group(Signal::SIGINT);
+                job.interrupt(self.engine.is_direct);
                 say!("{still}; sending {engine} a second interrupt");
             }
             Step::KillGroup => {
                 self.record
-                    .note_sweep(sweep::providers(job.group).into_iter().filter(|it| it.kill().is_some()).collect());
+                    .note_sweep(members::providers(job.group).into_iter().filter(|it| it.kill().is_some()).collect());
                 job.signal_group(Signal::SIGKILL);
                 say!("{still}; killing {engine} and its process group");
             }

@@ -10,19 +10,21 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use tempfile::TempDir;
 
 use super::keeper::Keeper;
+use super::members;
 use super::sweep::Scope;
 use crate::config::Settings;
 use crate::engine;
 use crate::failure::Failure;
-use crate::ladder::{Cancel, Cause};
+use crate::ladder::{Cancel, Cause, HOLD, ONE_CANCEL};
 use crate::message::say;
-use crate::sys::process::{Exit, Role};
+use crate::sys::process::{Exit, Process, Role};
 
 pub const VARIABLE: &str = "TFLEASH_SCRIPT_FIFO";
 
@@ -37,40 +39,62 @@ pub fn run(keeper: &mut Keeper, mut command: Command, settings: &Settings) -> Re
     let links = Links::create(&engine::installed_names(settings.binary.as_deref()), &mut command);
     keeper.start(command, Role::Script)?;
 
-    let (mut exit, mut was_cancelled) = (None, false);
+    let (mut exit, mut signals) = (None, Forwarder::default());
     let exit = loop {
         if let Some(ended) = keeper.poll_job() {
             let exit = *exit.get_or_insert(ended);
             // An engine that was called by its full path has had the signal too, and needs its time.
-            let is_untimely = was_cancelled || matches!(ended, Exit::Signal(_));
+            let is_untimely = signals.has_had_one || matches!(ended, Exit::Signal(_));
             if is_untimely && keeper.job().follow_heir() {
                 continue;
             }
             break exit;
         }
-        was_cancelled |= pass_on(keeper, None);
+        signals.listen(keeper, None);
     };
+    keeper.job().retire();
     while let Some(links) = links.as_ref().filter(|links| links.has_inner_runs()) {
-        keeper.job().forget_heir();
-        pass_on(keeper, Some(links));
+        signals.listen(keeper, Some(links));
     }
     keeper.sweep(Scope::Providers);
     Ok(exit)
 }
 
-/// Waits for an event. Returns whether it was a cancel.
-fn pass_on(keeper: &mut Keeper, links: Option<&Links>) -> bool {
-    let cancels = keeper.listen(None, links.map(|links| links.fifo.as_fd()));
-    for Cancel { cause, .. } in cancels.iter().filter(|cancel| !cancel.reached_engine) {
-        match cause {
-            Cause::Signal(signal) => keeper.job().signal_group(*signal),
-            Cause::Keyboard => keeper.job().signal_group(Signal::SIGINT),
-            Cause::FrontDied | Cause::ParentDied => keeper.job().signal_group(Signal::SIGTERM),
-            // Each inner run has a deadline and a relay of its own.
-            Cause::Deadline | Cause::ReaderGone => {}
+/// Passes each signal on once: a host that signals every process has told the script already.
+#[derive(Default)]
+struct Forwarder {
+    /// Signals from the front, and when each is due.
+    held: Vec<(Signal, Duration)>,
+    /// The latest that the keeper got itself, and when.
+    everywhere: Option<(Signal, Duration)>,
+    has_had_one: bool,
+}
+
+impl Forwarder {
+    /// Waits for one event.
+    fn listen(&mut self, keeper: &mut Keeper, links: Option<&Links>) {
+        let due = self.held.iter().map(|&(_, due)| due).min();
+        for Cancel { cause, reached_engine } in keeper.listen(due, links.map(|links| links.fifo.as_fd())) {
+            let now = keeper.clock.now();
+            self.has_had_one = true;
+            match cause {
+                Cause::Signal(signal) if reached_engine => self.everywhere = Some((signal, now)),
+                Cause::Signal(signal) => self.held.push((signal, now + HOLD)),
+                Cause::Keyboard if !reached_engine => keeper.job().signal_group(Signal::SIGINT),
+                Cause::FrontDied | Cause::ParentDied => self.held.push((Signal::SIGTERM, now + HOLD)),
+                // Each inner run has a deadline and a relay of its own.
+                Cause::Keyboard | Cause::Deadline | Cause::ReaderGone => {}
+            }
+        }
+        let now = keeper.clock.now();
+        for (signal, _) in self.held.extract_if(.., |&mut (_, due)| due <= now) {
+            if !self.everywhere.is_some_and(|(same, at)| same == signal && now < at + ONE_CANCEL) {
+                let elsewhere = members::fronts_outside(keeper.job().group);
+                keeper.job().signal_group(signal);
+                elsewhere.iter().filter_map(Process::handle).for_each(|front| drop(front.signal(signal)));
+            }
         }
     }
-    !cancels.is_empty()
 }
 
 struct Links {

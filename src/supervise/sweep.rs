@@ -1,10 +1,11 @@
-//! Which processes belong to the run, and killing those that it leaves behind.
+//! Killing what a run leaves behind.
 
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
 use nix::unistd::getpid;
 
+use super::members;
 use crate::provider::{Provider, TIME_TO_DIE};
 use crate::sys::os;
 use crate::sys::process::{self, Group, Process};
@@ -30,14 +31,6 @@ impl Scope {
     }
 }
 
-/// The run's providers: those in the engine's group, and those that left it.
-pub fn providers(group: Group) -> Vec<Provider> {
-    let table = Process::all();
-    let has_parent_in_group = |child: &Process| table.iter().any(|it| it.pid == child.parent && it.group == group.id());
-    let is_ours = |it: &Process| it.group == group.id() || it.parent == getpid() || has_parent_in_group(it);
-    table.iter().filter_map(Provider::of).filter(|provider| is_ours(&provider.process)).collect()
-}
-
 /// Reaps the engine, kills what `scope` names and waits for it to go. Returns the providers among it.
 ///
 /// The engine must still be unreaped, which keeps the group's id from being reused.
@@ -45,7 +38,7 @@ pub fn sweep(group: Group, scope: Scope, adopts_orphans: bool) -> Vec<Provider> 
     let mut reaped: Vec<Provider> = Vec::new();
     if scope == Scope::Everything {
         // One by one first, while their sockets can still be looked up.
-        reaped.extend(providers(group).into_iter().filter(|provider| provider.kill().is_some()));
+        reaped.extend(members::providers(group).into_iter().filter(|provider| provider.kill().is_some()));
         group.signal(Signal::SIGKILL);
     }
     let began = Instant::now();
@@ -64,7 +57,7 @@ pub fn sweep(group: Group, scope: Scope, adopts_orphans: bool) -> Vec<Provider> 
                 }
                 dying.extend(handle);
             } else if in_group && scope.takes(&process) {
-                dying.extend(process.handle().filter(|handle| handle.kill().is_ok()));
+                dying.extend(process.handle().filter(|handle| handle.signal(Signal::SIGKILL).is_ok()));
             }
         }
         if dying.is_empty() {

@@ -1,7 +1,7 @@
 //! Waiting on descriptors, and writing to one that may never be read.
 
 use std::fs::File;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Once;
 use std::time::Duration;
 
@@ -23,11 +23,11 @@ pub fn wait_for(fds: &mut [PollFd], limit: Option<Duration>) -> bool {
     poll(fds, timeout).is_ok_and(|ready| ready > 0)
 }
 
-/// Writes as much of `bytes` as `fd` takes within about 20 ms.
+/// Writes `pieces`, one call each, until `fd` blocks for about 20 ms. Returns how many bytes it took.
 ///
 /// The descriptor is shared with the caller, so it cannot be made non-blocking, and `poll` promises room
 /// for only a few bytes. A timer breaks the write instead. It repeats, in case it fires before the write.
-pub fn write_briefly(fd: BorrowedFd, bytes: &[u8]) -> nix::Result<usize> {
+pub fn write_briefly<'a>(fd: BorrowedFd, pieces: impl Iterator<Item = &'a [u8]>) -> nix::Result<usize> {
     static HANDLER: Once = Once::new();
     HANDLER.call_once(|| {
         extern "C" fn interrupt(_: i32) {}
@@ -37,12 +37,25 @@ pub fn write_briefly(fd: BorrowedFd, bytes: &[u8]) -> nix::Result<usize> {
         let _ = SigSet::from(Signal::SIGALRM).thread_unblock();
     });
     set_timer(20_000);
-    let written = nix::unistd::write(fd, bytes);
-    set_timer(0);
-    match written {
-        Err(Errno::EINTR | Errno::EAGAIN) => Ok(0),
-        other => other,
+    let mut total = Ok(0);
+    for piece in pieces {
+        let written = nix::unistd::write(fd, piece);
+        total = match written {
+            Err(Errno::EINTR | Errno::EAGAIN) => total,
+            _ => written.and_then(|written| Ok(total? + written)),
+        };
+        if written != Ok(piece.len()) {
+            break;
+        }
     }
+    set_timer(0);
+    total
+}
+
+/// Lets go of [`STDOUT`] or [`STDERR`], which stays open on `/dev/null`.
+pub fn release(fd: BorrowedFd<'static>) {
+    let redirect = if fd.as_raw_fd() == 1 { nix::unistd::dup2_stdout } else { nix::unistd::dup2_stderr };
+    let _ = File::options().write(true).open("/dev/null").map(redirect);
 }
 
 fn set_timer(micros: libc::suseconds_t) {

@@ -153,10 +153,10 @@ pub(super) fn open_process(pid: Pid) -> io::Result<OwnedFd> {
     unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0)) }
 }
 
-pub(super) fn kill_by_descriptor(process: BorrowedFd) -> Option<io::Result<()>> {
+pub(super) fn signal_by_descriptor(process: BorrowedFd, signal: Signal) -> Option<io::Result<()>> {
     let no_info = std::ptr::null::<libc::siginfo_t>();
     // SAFETY: the call takes integers and a pointer that may be null.
-    let result = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), libc::SIGKILL, no_info, 0) };
+    let result = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), signal as i32, no_info, 0) };
     Some(Errno::result(result).map(drop).map_err(Into::into))
 }
 
@@ -200,7 +200,8 @@ pub fn is_cut_short(program: &Path) -> bool {
     let end_of_sections = || {
         const HOLDS_NO_BYTES: u64 = 8;
         let (table, step, count) = (number(0x28, 8)?, number(0x3a, 2)?, number(0x3c, 2)?);
-        (0..count).try_fold(0, |end: u64, index| {
+        // The first row is reserved.
+        (1..count).try_fold(0, |end: u64, index| {
             let row = table.checked_add(index * step)?.min(i64::MAX as u64);
             let size = if number(row + 4, 4)? == HOLDS_NO_BYTES { 0 } else { number(row + 32, 8)? };
             Some(end.max(number(row + 24, 8)?.saturating_add(size)))

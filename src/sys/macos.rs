@@ -100,7 +100,7 @@ pub(super) fn open_process(pid: Pid) -> io::Result<OwnedFd> {
     queue.as_fd().try_clone_to_owned()
 }
 
-pub(super) fn kill_by_descriptor(_: BorrowedFd) -> Option<io::Result<()>> {
+pub(super) fn signal_by_descriptor(_: BorrowedFd, _: Signal) -> Option<io::Result<()>> {
     None
 }
 

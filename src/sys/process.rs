@@ -76,10 +76,10 @@ impl Handle {
         self.fd.as_ref().map(AsFd::as_fd)
     }
 
-    pub fn kill(&self) -> io::Result<()> {
-        match self.fd().and_then(os::kill_by_descriptor) {
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        match self.fd().and_then(|fd| os::signal_by_descriptor(fd, signal)) {
             Some(result) => result,
-            None if self.process.is_alive() => Ok(kill(self.process.pid, Signal::SIGKILL)?),
+            None if self.process.is_alive() => Ok(kill(self.process.pid, signal)?),
             None => Err(Errno::ESRCH.into()),
         }
     }
@@ -147,7 +147,8 @@ pub fn spawn(mut command: Command, role: Role, announce: impl Fn(Pid) + Send + S
             signals::set_default(Signal::SIGINT);
             mask.remove(Signal::SIGINT);
             signals::ignore(Signal::SIGHUP);
-            // A backstop for when the front and the keeper are both killed.
+            // A backstop for when the front and the keeper are both killed. It cannot save an engine whose
+            // output they relayed: that dies of SIGPIPE at its next line.
             os::on_parent_death(Signal::SIGINT);
         }
         Ok(mask.thread_set_mask()?)

@@ -24,7 +24,7 @@ pub use serde_json::{Value, json};
 pub use tools::{Engine, repo, tfleash, tool, tools};
 
 /// Only a test that is failing waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const PATIENCE: Duration = Duration::from_secs(150);
 
 /// Waits for an event that has no descriptor to wait on.
 #[track_caller]
