@@ -66,6 +66,7 @@ fn wrap_engine(invoked: &Path, args: &[OsString]) -> Result<Exit, Failure> {
             return Ok(front.mirror().unwrap_or_else(|crash| {
                 record.note_keeper_death(crash.exit, crash.engine_was_running);
                 record.note_sweep(crash.reaped);
+                provider::remove_dead_sockets(record.started_at);
                 let exit = write_report(record, crash.exit);
                 supervise::last_words(|| report::summarise(record, invocation, engine, &host));
                 exit

@@ -1,8 +1,11 @@
 //! Provider processes: recognising one, and killing it without leaving its socket behind.
 
 use std::fmt;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
 
@@ -47,10 +50,7 @@ impl Provider {
         let handle = self.process.handle()?;
         let sockets = os::socket_files(self.process.pid);
         handle.signal(Signal::SIGKILL).ok()?;
-        // The plugin library names its socket `plugin` and a number.
-        let is_plugins =
-            |socket: &&PathBuf| socket.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"plugin"));
-        for socket in sockets.iter().filter(is_plugins) {
+        for socket in sockets.iter().filter(|socket| has_a_sockets_name(socket)) {
             let _ = std::fs::remove_file(socket);
         }
         Some(handle)
@@ -70,6 +70,27 @@ impl fmt::Display for Provider {
 
 pub fn is_provider_file(file: &Path) -> bool {
     file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+}
+
+/// The plugin library names its socket `plugin` and a number.
+fn has_a_sockets_name(file: &Path) -> bool {
+    let number = file.file_name().and_then(|name| name.to_str()?.strip_prefix("plugin"));
+    number.is_some_and(|number| number.parse::<u64>().is_ok())
+}
+
+/// Removes the sockets, made `since`, of providers that died before they could be looked at.
+pub fn remove_dead_sockets(since: SystemTime) {
+    let files = std::env::temp_dir().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    for file in files.filter(|file| has_a_sockets_name(file)) {
+        let is_new = file
+            .symlink_metadata()
+            .is_ok_and(|it| it.file_type().is_socket() && it.modified().is_ok_and(|at| at >= since));
+        // A live one answers a datagram with "wrong type", and its owner notices nothing.
+        let probe = || UnixDatagram::unbound()?.connect(&file);
+        if is_new && probe().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
+            let _ = std::fs::remove_file(&file);
+        }
+    }
 }
 
 /// Every provider that this process can see.

@@ -22,7 +22,7 @@ pub fn assert_one_graceful_stop(lab: &Lab, backend: &Backend, text: &str) {
     assert_lacks(text, "Two interrupts");
     assert_eq!(lab.steps(), ["interrupt"], "{text}");
     backend.assert_saved_and_unlocked();
-    assert_eq!(lab.processes(), []);
+    lab.assert_nothing_left();
 }
 
 fn is_one_graceful_stop(lab: &Lab, cause: &str, cancel: impl FnOnce(&Run)) {
@@ -37,7 +37,6 @@ fn is_one_graceful_stop(lab: &Lab, cause: &str, cancel: impl FnOnce(&Run)) {
 
 fn sigterm_to_the_pid(lab: &Lab) {
     is_one_graceful_stop(lab, "SIGTERM", |run| run.signal(SIGTERM));
-    lab.assert_nothing_left();
 }
 
 fn sigterm_to_the_group(lab: &Lab) {

@@ -114,7 +114,7 @@ impl<'a> Container<'a> {
     fn start(&mut self, args: &[&str]) -> Cmd<'a> {
         args.iter().for_each(|arg| self.add("/process/args", json!(arg)));
         self.lab.write("bundle/config.json", self.spec.to_string());
-        self.runc(&["run", &self.id]).dir("bundle")
+        self.runc(&["run", "--bundle", "../bundle", &self.id])
     }
 
     /// What `docker stop` and the kubelet begin with: SIGTERM, to PID 1 alone.
@@ -184,8 +184,7 @@ fn a_budget_ends_a_stuck_run_with_state_saved(lab: &Lab) {
     let mut container = Container::of_users_image(lab);
     let backend = lab.prepare("stuck");
     container.env("TFLEASH_BUDGET=3s");
-    let run = container.start(&["apply", "-auto-approve"]).spawn();
-    let run = run.wait_until("the provider to hang", |_| lab.path("work/stuck").exists());
+    let run = container.start(&["apply", "-auto-approve"]).spawn_until("stuck");
     container.stop();
     run.wait().expect(124);
     assert!(lab.steps().contains(&"kill_providers".to_owned()), "{}", lab.report());

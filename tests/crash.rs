@@ -6,7 +6,7 @@ use crate::support::*;
 cases! {
     Every: killing_the_fronts_group_is_an_orderly_stop, killing_the_engine_leaves_no_provider, killing_the_keeper_leaves_no_provider;
     One: an_engine_that_aborts_has_crashed, killing_a_provider_leaves_none_of_its_programs, a_stuck_run_ends_after_the_front_is_killed;
-    StandIn: killing_front_and_keeper_interrupts_the_engine, a_leftover_provider_goes_after_a_clean_exit;
+    StandIn: killing_front_and_keeper_interrupts_the_engine, a_leftover_provider_goes_after_a_clean_exit, only_dead_sockets_are_removed;
 }
 
 fn killing_the_fronts_group_is_an_orderly_stop(lab: &Lab) {
@@ -83,4 +83,18 @@ fn a_leftover_provider_goes_after_a_clean_exit(lab: &Lab) {
     let done = lab.scripted(&starts.join("\n"), "validate").ok();
     assert_has(&done.err, "killed the leftover terraform-provider-left (pid ");
     assert_eq!(lab.processes().len(), 1, "the daemon with a similar name lives on");
+}
+
+fn only_dead_sockets_are_removed(lab: &Lab) {
+    let run = lab.wrapped("apply").spawn_until("ready");
+    let live = std::os::unix::net::UnixListener::bind(lab.path("tmp/plugin1")).unwrap();
+    live.set_nonblocking(true).unwrap();
+    for name in ["tmp/plugin2", "tmp/plugins.sock"] {
+        nix::sys::stat::mknod(&lab.path(name), nix::sys::stat::SFlag::S_IFSOCK, nix::sys::stat::Mode::S_IRWXU, 0).unwrap();
+        lab.cmd("touch").args(["-d", "1 minute"]).args([lab.path(name), lab.path("tmp/plugin1")]).ok();
+    }
+    run.engine().signal(SIGKILL);
+    run.wait();
+    assert_eq!(["plugin1", "plugin2", "plugins.sock"].map(|name| lab.path("tmp").join(name).exists()), [true, false, true]);
+    assert!(live.accept().is_err(), "the live one was not disturbed");
 }

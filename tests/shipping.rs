@@ -148,7 +148,7 @@ fn job_path(lab: &Lab) -> String {
 /// `name` as a later step of the job finds it.
 fn in_next_step<'a>(lab: &'a Lab, name: &str) -> Cmd<'a> {
     let path = format!("{}:{}", lab.read("github-path").trim_end(), job_path(lab));
-    lab.cmd(name).unset("TFLEASH_BINARY").env("PATH", path)
+    lab.cmd(name).unset("TFLEASH_BINARY").env("PATH", format!("{}:/usr/bin:/bin", Path::new(&path).display()))
 }
 
 fn the_action_builds_it_from_its_own_checkout(lab: &Lab) {

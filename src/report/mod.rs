@@ -47,7 +47,7 @@ enum End {
 pub struct Record {
     command: &'static str,
     takes_lock: bool,
-    started_at: SystemTime,
+    pub started_at: SystemTime,
     started: Instant,
     cause: Option<Cause>,
     pub cancelled_at: Option<Duration>,

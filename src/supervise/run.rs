@@ -60,6 +60,9 @@ impl Run<'_> {
             _ => Scope::ProvidersAndTheirWork,
         });
         self.record.note_sweep(swept);
+        if self.record.outcome() != Outcome::Completed {
+            provider::remove_dead_sockets(self.record.started_at);
+        }
         let now = self.keeper.clock.now();
         self.record.note_progress(&self.keeper.output.progress, now);
         self.keeper.leave_by = if ladder.is_past_grace() { Some(now) } else { ladder.end_of_grace() };
