@@ -9,7 +9,7 @@ use crate::support::*;
 cases! {
     Every: init_leaves_what_a_bare_one_leaves, init_succeeds_beside_a_live_plan, a_damaged_entry_is_replaced,
         init_mends_links_after_a_prune_or_a_move, from_module_finds_its_directory_empty;
-    One: providers_lock_goes_through_the_stage, a_replaced_entry_leaves_a_running_provider_alone,
+    One: files_of_format_1_are_understood, providers_lock_goes_through_the_stage, a_replaced_entry_leaves_a_running_provider_alone,
         a_package_is_hashed_once, an_init_with_nothing_to_install_leaves_nothing;
 }
 
@@ -175,4 +175,22 @@ fn an_init_with_nothing_to_install_leaves_nothing(lab: &Lab) {
     lab.use_cache();
     assert_eq!(lab.wrapped("init").ok(), lab.bare("init").ok());
     assert_eq!(tree(&lab.path("work")), [""; 0]);
+}
+
+/// What the first release wrote has to be understood by every later one.
+fn files_of_format_1_are_understood(lab: &Lab) {
+    let cache = lab.use_cache();
+    lab.job("work", "");
+    lab.bare("init").ok();
+    let key = packages_in(&cache)[0].to_str().unwrap().replace('/', ",");
+    let engine = lab.engine.path.metadata().unwrap();
+    lab.write(format!("cache/.tfleash/engines/{}-{}", engine.len(), engine.mtime()), "[0,12]");
+    lab.write(format!("cache/.tfleash/hashes/{key}"), r#"{"h1":"h1:x","identity":"y","published":"h1:x","version":1}"#);
+
+    lab.job("old", "");
+    lab.wrapped("init").dir("old").ok();
+    assert_eq!(lab.report()["cache"]["mode"], if lab.engine.name() == "tofu" { "protect" } else { "warn" });
+    fs::remove_dir_all(cache.join(".tfleash/engines")).unwrap();
+    lab.job("changed", "");
+    assert_has(&lab.wrapped("init").dir("changed").envs(MAY_BREAK).ok().out(), "- Installing ");
 }

@@ -3,15 +3,19 @@
 //! A test with `@ENGINE` in its name runs a real engine. One that cannot run here is reported as ignored,
 //! with the reason, and fails if `CI=true`.
 
+/// Each list of files is a pass of its own.
 macro_rules! behaviours {
-    ($($file:ident)*) => {
-        $(#[cfg(target_os = "linux")] mod $file;)*
+    ($([$($file:ident)*])*) => {
+        $($(#[cfg(target_os = "linux")] mod $file;)*)*
 
         #[cfg(target_os = "linux")]
         fn main() -> std::process::ExitCode {
-            let mut trials = Vec::new();
-            $(trials.extend($file::cases().into_iter().flat_map(|case| case.trials(stringify!($file))));)*
-            libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()
+            let passes = [$({
+                let mut trials = Vec::new();
+                $(trials.extend($file::cases().into_iter().flat_map(|case| case.trials(stringify!($file))));)*
+                libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials)
+            }),*];
+            passes.iter().find(|pass| pass.has_failed()).unwrap_or(&passes[0]).exit_code()
         }
     };
 }
@@ -20,10 +24,12 @@ macro_rules! behaviours {
 #[macro_use]
 mod support;
 
-// The slowest come first, so that the others fill the time that those spend waiting.
 behaviours! {
-    cache_parallel forcing shipping kubernetes hosts soak script terragrunt container state cache_kills cache_faults cache
-    cache_config holders prune output report own_commands terminal cancel crash pid1 passthrough finding settings
+    // The slowest come first, so that the others fill the time that those spend waiting.
+    [cache_parallel forcing shipping kubernetes script terragrunt container state cache_kills cache_faults cache
+     cache_config holders prune output report own_commands terminal crash pid1 passthrough finding settings]
+    // These play a host that keeps its times, so they do not share the machine with compilers and servers.
+    [hosts soak cancel]
 }
 
 #[cfg(not(target_os = "linux"))]

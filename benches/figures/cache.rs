@@ -16,7 +16,7 @@ pub fn warm_init() {
         lab.write("aws/main.tf", AWS);
         let peaks = ["small", "aws"].map(|dir| peak_memory(&lab, dir));
         compare(&lab, "warm `init`", "small", "", 31);
-        compare(&lab, "with the AWS provider", "aws", "", 7);
+        compare(&lab, "with the AWS provider", "aws", "", 5);
         compare(&lab, "with no lock file", "small", "NO_LOCK_FILE=1", 21);
 
         let platform = packages_in(&cache)[0].file_name().unwrap().to_owned();

@@ -22,11 +22,16 @@ pub fn start() {
     ratio_row("", supervised, ("timeout", timeout), None);
     ratio_row("the plain `exec` path", exec, ("tini", tini), Some(0.8));
 
-    lab.shell("for i in {1..2000}; do sleep 600 & done; touch crowded; wait").spawn_until("crowded");
-    let [crowded, crowded_exec, crowded_tini] = medians(2000, |index| time(&mut commands[index]));
-    ratio_row("supervising, with 2,000 other processes", crowded, ("quiet", supervised), Some(1.1));
-    ratio_row("the `exec` path, likewise", crowded_exec, ("quiet", exec), Some(1.1));
-    ratio_row("tini itself, likewise", crowded_tini, ("quiet", tini), None);
+    // The crowd comes and goes, so that a drift in the machine's speed falls on both alike.
+    let [quiet, crowded] = medians(15, |is_crowded| {
+        let crowd = Lab::new(Engine::stand_in());
+        let line = format!("for ((i = 0; i < {}; i++)); do sleep 600 & done; touch crowded; wait", is_crowded * 2000);
+        crowd.shell(&line).spawn_until("crowded");
+        // For the kernel to finish setting these up, or clearing the last ones away.
+        std::thread::sleep(Duration::from_secs(1));
+        medians::<1>(200, |_| time(&mut commands[0]))[0]
+    });
+    ratio_row("supervising, with 2,000 other processes", crowded, ("quiet", quiet), Some(1.1));
 }
 
 pub fn idle() {

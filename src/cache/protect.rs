@@ -1,7 +1,8 @@
 //! `TFLEASH_CACHE=protect`: the engine installs into a stage, and tfleash publishes what came out whole.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
@@ -60,10 +61,9 @@ impl Protection {
             .flat_map(|store| seed::open_choices(store, site, invocation.is_on("upgrade")));
         let choices: Vec<String> = choices.collect();
         let (is_init, may_break) = (invocation.command == "init", site.config.may_break);
-        // Asking takes time, so only where the answer can matter.
         let must_ask =
             is_init && !engine.is_opentofu() && (!site.lock_file.exists || (!may_break && !choices.is_empty()));
-        let version = if must_ask { engine.version(pause)?.map(|version| version.number) } else { None };
+        let version = if must_ask { version_of(engine, store.as_ref().ok(), pause)? } else { None };
         if version.is_some_and(|version| version < (0, 13)) {
             // Those engines lay the cache out in another way.
             return Ok(None);
@@ -191,6 +191,20 @@ impl Protection {
         }
         Ok(published)
     }
+}
+
+/// Asking takes 50 ms, so the answer is remembered. Not for a shim, whose answer depends on the directory.
+fn version_of(engine: &Engine, store: Option<&Store>, pause: Pause) -> Result<Option<(u32, u32)>, Cause> {
+    let file = engine.path.metadata().ok().filter(|_| engine.is_direct);
+    let note = store.zip(file).and_then(|(store, file)| store.engine_note(&file).ok());
+    if let Some(version) = note.as_ref().and_then(|note| serde_json::from_reader(note.take(64)).ok()) {
+        return Ok(Some(version));
+    }
+    let version = engine.version(pause)?.map(|version| version.number);
+    if let Some((note, (major, minor))) = note.zip(version) {
+        let _ = note.set_len(0).and_then(|()| note.write_all_at(format!("[{major},{minor}]").as_bytes(), 0));
+    }
+    Ok(version)
 }
 
 /// In the data directory, where that is possible.

@@ -17,6 +17,7 @@ use crate::sys::os;
 const OWN: &str = ".tfleash";
 const HASHES: &str = "hashes";
 const USED: &str = "used";
+const ENGINES: &str = "engines";
 const DOWNLOADS: &str = "downloads";
 /// The pin of an init that may use any package.
 const EVERYTHING: &str = "all";
@@ -160,6 +161,11 @@ impl Store {
         self.note(package)["published"]
             .as_str()
             .is_some_and(|published| self.hash(package).is_none_or(|h1| h1 != published))
+    }
+
+    /// The file for the version of the engine whose binary is `program`.
+    pub fn engine_note(&self, program: &fs::Metadata) -> io::Result<File> {
+        self.own_file(ENGINES, &format!("{}-{}", program.len(), program.mtime()))
     }
 
     /// The file whose lock gives the right to download `package`.
