@@ -89,6 +89,7 @@ fn print_table(columns: &[(&str, &[Verdict])]) {
         };
         for verdict in *verdicts {
             count(0, "runs".into(), true);
+            verdict.coverage.iter().for_each(|what| count(0, format!("runs in which {what}"), true));
             count(1, "runs with a violation".into(), !verdict.violations.is_empty());
             verdict.violations.iter().for_each(|what| count(2, format!("- {what}"), true));
             count(3, "runs counted apart".into(), verdict.losses.is_some());

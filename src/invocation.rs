@@ -91,7 +91,10 @@ impl Invocation {
         let (command, class, lock) = row.unwrap_or(("unknown", Class::Writes, Lock::Held));
 
         let own = from_env(&format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_")));
-        let flags = own.into_iter().chain(shared).chain(typed).filter(|arg| arg.starts_with('-')).collect();
+        let input =
+            env("TF_INPUT").filter(|value| !value.is_empty()).map(|value| format!("-input={}", value.display()));
+        let flags =
+            input.into_iter().chain(own).chain(shared).chain(typed).filter(|arg| arg.starts_with('-')).collect();
         let mut invocation = Self { command, class, lock, dir: working_dir(args), flags };
         if command == "init" && invocation.may_migrate() {
             (invocation.class, invocation.lock) = (Class::Writes, Lock::Held);

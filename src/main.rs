@@ -86,8 +86,8 @@ fn wrap_engine(invoked: &Path, args: &[OsString]) -> Result<Exit, Failure> {
     }
     let exit = started.map_or_else(Failure::announce, |()| {
         report::summarise(record, invocation, engine, &host);
-        let (lost_output, gave_up_for) = keeper.drain();
-        record.exit(lost_output, gave_up_for)
+        keeper.drain().into_iter().for_each(|cause| record.note_cancel(Default::default(), cause.into()));
+        record.exit(keeper.lost_output())
     });
     write_report(record, exit);
     drop(checked_in);

@@ -7,7 +7,7 @@ use crate::support::*;
 cases! {
     Every: sigterm_to_the_pid, sigterm_to_the_group, sigterm_to_every_process, sighup, sigint_and_sigterm_together,
         a_group_sigterm_does_not_reach_a_provider, a_daemon_survives_an_apply_and_a_graceful_cancel;
-    One: a_shim_that_does_not_exec_works_as_the_engine, an_engine_that_outlives_its_shim_is_still_stopped_in_order;
+    One: a_shim_does_not_get_to_retry_after_a_cancel, a_shim_that_does_not_exec_works_as_the_engine, an_engine_that_outlives_its_shim_is_still_stopped_in_order;
     StandIn: a_kill_by_name_reaches_keeper_and_engine_or_neither, under_nohup_a_hang_up_is_no_cancel,
         a_stopped_engine_still_hears_the_cancel, an_ignored_sigint_is_still_a_cancel;
 }
@@ -88,6 +88,15 @@ fn a_shim_that_does_not_exec_works_as_the_engine(lab: &Lab) {
     let run = mid_apply(lab.wrapped("apply -auto-approve").env("TFLEASH_BINARY", &shim));
     run.signal(SIGTERM);
     assert_one_graceful_stop(lab, &backend, &run.wait().expect(1).out());
+}
+
+fn a_shim_does_not_get_to_retry_after_a_cancel(lab: &Lab) {
+    let backend = lab.prepare("slow");
+    let shim = lab.script("shim/terraform", &format!("{:?} \"$@\" || {{ sleep 300; touch retried; }}", lab.engine.path));
+    let run = mid_apply(lab.wrapped("apply -auto-approve").env("TFLEASH_BINARY", &shim));
+    run.signal(SIGTERM);
+    assert_one_graceful_stop(lab, &backend, &run.wait().expect_signal(SIGINT).out());
+    assert!(!lab.path("work/retried").exists());
 }
 
 fn an_engine_that_outlives_its_shim_is_still_stopped_in_order(lab: &Lab) {

@@ -64,7 +64,7 @@ fn killing_a_provider_leaves_none_of_its_programs(lab: &Lab) {
     lab.providers().iter().for_each(|provider| provider.signal(SIGKILL));
     run.wait().expect(1);
     backend.assert_saved_and_unlocked();
-    assert_eq!(lab.processes(), []);
+    lab.assert_nothing_left();
 }
 
 fn killing_front_and_keeper_interrupts_the_engine(lab: &Lab) {

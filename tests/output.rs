@@ -125,4 +125,5 @@ fn a_deadline_that_drops_output_says_so(lab: &Lab) {
     let (_reader, writer) = full_pipe();
     let done = lab.scripted("echo unread", "plan").envs("TFLEASH_TIMEOUT=2s").stream(1, writer).run().expect(124);
     assert_has(&done.err, "nothing is reading its output");
+    assert_eq!(lab.report()["cause"], "deadline");
 }

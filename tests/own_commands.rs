@@ -52,7 +52,7 @@ fn install(lab: &Lab, dir: &str, path: [&str; 2]) -> Done {
 fn install_links_the_engines_that_exist(lab: &Lab) {
     assert_has(&install(lab, "my links", ["my links", "engines"]).expect(127).err, "neither terraform nor tofu");
     lab.script("engines/tofu", "echo real");
-    lab.link("/gone/tfleash", "my links/tofu");
+    lab.link("/gone/tfleash-0.0.1", "my links/tofu");
     assert_eq!(install(lab, "my links", ["my links", "engines"]).expect(0).err, "");
     assert_eq!(lab.path("my links/tofu").canonicalize().unwrap(), tfleash().canonicalize().unwrap());
     assert!(!lab.path("my links/terraform").is_symlink());

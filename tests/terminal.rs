@@ -12,7 +12,7 @@ cases! {
     StandIn: ctrl_c_stops_a_calling_script_too, each_further_ctrl_c_climbs_a_step, the_clock_stands_still_while_suspended,
         a_background_job_stops_at_a_prompt, a_session_leader_shrugs_off_ctrl_z, echo_comes_back_after_a_kill,
         a_prompt_works_in_a_command_substitution, a_prompt_that_nobody_can_answer_fails, a_pager_gets_the_terminal_back,
-        a_prompt_works_inside_a_script, a_prompt_works_as_pid_1, ctrl_z_works_after_a_script_has_ended;
+        a_prompt_works_inside_a_script, a_prompt_works_as_pid_1, ctrl_z_works_after_a_script_has_ended, ctrl_c_reaches_a_run_that_left_the_scripts_group;
 }
 
 const CTRL_C: &str = "\x03";
@@ -236,5 +236,13 @@ fn ctrl_z_works_after_a_script_has_ended(lab: &Lab) {
     eventually("the job to go on", || pty.foreground() == front.pid && !lab.processes().iter().any(Proc::is_stopped));
     pty.press(CTRL_C);
     eventually("the end", || !front.is_alive());
+    assert_eq!(lab.read("work/signals"), "INT\n");
+}
+
+fn ctrl_c_reaches_a_run_that_left_the_scripts_group(lab: &Lab) {
+    let (mut pty, run) = Pty::start(lab.wrapped("-- bash -c").args(["timeout 1h terraform apply; exit $?"]));
+    lab.wait_for_file("work/ready");
+    pty.press(CTRL_C);
+    run.wait().expect(1);
     assert_eq!(lab.read("work/signals"), "INT\n");
 }

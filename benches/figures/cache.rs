@@ -12,12 +12,12 @@ pub fn warm_init() {
     for label in Engine::labels(Engines::Every) {
         let lab = Lab::new(Engine::real(&label));
         let cache = lab.use_cache();
-        lab.job("small", "");
+        ["small", "unlocked"].iter().for_each(|dir| lab.job(dir, ""));
         lab.write("aws/main.tf", AWS);
         let peaks = ["small", "aws"].map(|dir| peak_memory(&lab, dir));
         compare(&lab, "warm `init`", "small", "", 31);
         compare(&lab, "with the AWS provider", "aws", "", 5);
-        compare(&lab, "with no lock file", "small", "NO_LOCK_FILE=1", 21);
+        compare(&lab, "with no lock file", "unlocked", "", 21);
 
         let platform = packages_in(&cache)[0].file_name().unwrap().to_owned();
         let binary = lab.script("filler", "");
@@ -45,10 +45,8 @@ fn compare(lab: &Lab, figure: &str, dir: &str, env: &str, rounds: usize) {
     let mut commands =
         [lab.wrapped("init"), lab.bare("init")].map(|cmd| cmd.dir(dir).envs(env).unset("TFLEASH_REPORT").command());
     let [own, bare] = medians(rounds, |index| {
-        fs::remove_dir_all(lab.path(dir).join(".terraform")).unwrap();
-        if env.contains("NO_LOCK_FILE") {
-            fs::remove_file(lab.path(dir).join(".terraform.lock.hcl")).unwrap();
-        }
+        let _ = fs::remove_dir_all(lab.path(dir).join(".terraform"));
+        let _ = fs::remove_file(lab.path("unlocked/.terraform.lock.hcl"));
         time(&mut commands[index])
     });
     lab.wrapped("init").dir(dir).ok();

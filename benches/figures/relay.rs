@@ -9,8 +9,10 @@ pub fn measure() {
     lab.write("work/text", line.repeat(100_000_000 / line.len()));
     let gigabyte = "cat text text text text text text text text text text";
     let engine = lab.script("engine", &format!("exec {gigabyte}"));
-    let lines = ["$TFLEASH apply | cat", "../engine | cat | cat"];
+    let lines = ["set -o pipefail; $TFLEASH apply | cat", "set -o pipefail; ../engine | cat | cat"];
     let mut commands = lines.map(|line| lab.shell(line).env("TFLEASH_BINARY", &engine).command());
+    let counted = lab.shell("$TFLEASH apply | wc -c").env("TFLEASH_BINARY", &engine).ok().out();
+    assert_eq!(counted.trim(), (10 * lab.read("work/text").len()).to_string());
     let [own, cat] = medians(7, |index| time(&mut commands[index]));
     ratio_row("relaying 1 GB of text", own, ("`cat`", cat), Some(2.0));
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
@@ -10,6 +10,7 @@ use super::print;
 use crate::config::Settings;
 use crate::engine::{self, is_tfleash};
 use crate::failure::{Failure, NOT_FOUND};
+use crate::invocation::stands_in_for;
 use crate::message::say;
 
 pub fn run(dir: &Path) -> Result<bool, Failure> {
@@ -28,7 +29,9 @@ pub fn run(dir: &Path) -> Result<bool, Failure> {
     for name in names {
         let link = dir.join(name);
         // A link to a tfleash that has since been moved or upgraded is tfleash's to replace.
-        if link.read_link().is_ok_and(|target| target.ends_with("tfleash")) && !is_tfleash(&link) {
+        let is_stale =
+            |target: PathBuf| target.ends_with("tfleash") || (stands_in_for(&target).is_none() && !link.exists());
+        if link.read_link().is_ok_and(is_stale) && !is_tfleash(&link) {
             fs::remove_file(&link).with_context(|| format!("cannot replace {}", link.display()))?;
         }
         if link.symlink_metadata().is_err() {

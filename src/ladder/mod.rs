@@ -65,7 +65,7 @@ impl Step {
 
 impl Class {
     /// Each step, and the wait that follows it.
-    fn rungs(self) -> &'static [(Step, Wait)] {
+    fn table(self) -> &'static [(Step, Wait)] {
         match self {
             // An engine whose providers have died saves and unlocks, as after any error. A second interrupt
             // can empty a local state file or abandon an upload. So the providers go first.
@@ -151,7 +151,7 @@ pub struct Ladder {
     last_call: Option<Budget>,
     /// A keypress that no step has answered yet.
     pressed: Option<Duration>,
-    /// The index of the next rung.
+    /// The index of the next step.
     next: usize,
     /// When the latest step was taken, and the wait that it began.
     last: Option<(Duration, Wait)>,
@@ -224,8 +224,8 @@ impl Ladder {
     /// When the next step falls due, if it will by itself.
     pub fn due(&self) -> Option<Duration> {
         let (first_at, cause) = self.first?;
-        let rungs = self.class.rungs();
-        let rung = *rungs.get(self.next)?;
+        let table = self.class.table();
+        let row = *table.get(self.next)?;
         let Some((last_at, wait)) = self.last else {
             let is_settled = self.engine_knows || matches!(cause, Cause::Keyboard | Cause::Deadline);
             return Some(if is_settled { first_at } else { first_at + HOLD });
@@ -236,9 +236,9 @@ impl Ladder {
         let timed = self.clock.map(|since| {
             let unhurried = last_at.max(since) + self.times.length(wait);
             // No budget shortens the save, or what comes after it.
-            let has_saved = rungs[..self.next].iter().any(|&(step, _)| step == Step::Save);
+            let has_saved = table[..self.next].iter().any(|&(step, _)| step == Step::Save);
             let budgets = [self.host_budget, self.last_call].into_iter().flatten().filter(|_| !has_saved);
-            budgets.map(|budget| budget.latest(rung, &self.times)).fold(unhurried, Duration::min)
+            budgets.map(|budget| budget.latest(row, &self.times)).fold(unhurried, Duration::min)
         });
         let pressed = self.pressed.map(|at| if wait == Wait::Save { at.max(last_at + SHORTEST_SAVE) } else { at });
         timed.into_iter().chain(pressed).min()
@@ -248,7 +248,7 @@ impl Ladder {
     /// after such a step is skipped with it.
     pub fn advance(&mut self, now: Duration, mut take: impl FnMut(Step) -> bool) {
         while self.due().is_some_and(|due| due <= now) {
-            let (step, wait) = self.class.rungs()[self.next];
+            let (step, wait) = self.class.table()[self.next];
             self.next += 1;
             if take(step) {
                 (self.last, self.pressed) = (Some((now, wait)), None);

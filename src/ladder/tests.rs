@@ -136,7 +136,7 @@ fn under_any_order_of_events_it_ends_interrupts_once_and_is_never_early() {
         let steps = play(class, times, &events, skipped);
         let context = format!("seed {seed}: {class:?} {times:?} {events:?} {steps:?}");
 
-        let table: Vec<Step> = class.rungs().iter().map(|rung| rung.0).filter(|step| !skipped.contains(step)).collect();
+        let table: Vec<Step> = class.table().iter().map(|row| row.0).filter(|step| !skipped.contains(step)).collect();
         assert!(
             steps.iter().zip(&table).all(|(taken, step)| taken.0 == *step) && steps.len() <= table.len(),
             "{context}"

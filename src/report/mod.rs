@@ -182,9 +182,8 @@ impl Record {
     }
 
     /// How tfleash is to exit, once the output has been drained.
-    pub fn exit(&self, lost_output: bool, gave_up_for: Option<Cause>) -> Exit {
+    pub fn exit(&self, lost_output: bool) -> Exit {
         match (self.end, self.cause) {
-            _ if gave_up_for == Some(Cause::Deadline) => Exit::Code(FORCED),
             _ if self.was_forced() || self.deadline_passed => Exit::Code(FORCED),
             _ if lost_output => Exit::Signal(libc::SIGPIPE),
             (End::Exited { child: exit, .. } | End::KeeperDied { exit, .. }, _) => exit,

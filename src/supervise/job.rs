@@ -8,7 +8,7 @@ use nix::unistd::{Pid, getppid};
 use super::link::{Link, Message};
 use super::members;
 use super::terminal::Terminal;
-use crate::sys::process::{self, Change, Exit, Group, Handle, Process, Role};
+use crate::sys::process::{self, Change, Exit, Group, Handle, Role};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -167,18 +167,6 @@ impl Job {
             let _ = kill(self.front, Signal::SIGCONT);
         }
         self.state = State::Running;
-    }
-
-    /// Sends one SIGINT. Behind a shim it goes to the engine alone: the shim, or a `tee` in it, would die of
-    /// it, and the engine then of SIGPIPE with the lock held.
-    pub fn interrupt(&mut self, is_direct: bool) {
-        let engines = if is_direct { Vec::new() } else { members::engines(self.group) };
-        if engines.is_empty() {
-            return self.signal_group(Signal::SIGINT);
-        }
-        self.terminal.take_back(self.group);
-        engines.iter().filter_map(Process::handle).for_each(|engine| drop(engine.signal(Signal::SIGINT)));
-        self.group.signal(Signal::SIGCONT);
     }
 
     /// After the child has ended: if it was a shim and its engine lives on, makes that the job.

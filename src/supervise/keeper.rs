@@ -225,9 +225,8 @@ impl Keeper {
         reaped
     }
 
-    /// Waits until the reader has taken all output. Returns whether any of the engine's was lost, and the
-    /// cancel that cut this wait short, if one did.
-    pub fn drain(&mut self) -> (bool, Option<Cause>) {
+    /// Waits until the reader has taken all output. Returns the cancel that cut this wait short, if one did.
+    pub fn drain(&mut self) -> Option<Cause> {
         self.output.pace = Pace::Closed;
         self.output.flush();
         let (mut progress, mut cause) = ((self.output.backlog(), self.clock.now()), None);
@@ -237,7 +236,7 @@ impl Keeper {
                 if self.output.give_up() {
                     say!("the run was cancelled and nothing is reading its output, so the end of that was dropped");
                 }
-                return (self.output.lost_some(), cause);
+                return cause;
             }
             if let Some(cancel) = self.listen(give_up, None).iter().find(|cancel| cancel.cause != Cause::ReaderGone) {
                 (self.leave_by, cause) = (Some(self.clock.now()), Some(cancel.cause));
@@ -246,7 +245,11 @@ impl Keeper {
                 progress = (self.output.backlog(), self.clock.now());
             }
         }
-        (self.output.lost_some(), None)
+        None
+    }
+
+    pub fn lost_output(&self) -> bool {
+        self.output.lost_some()
     }
 
     /// Tells the front how to exit. The keeper's own status is of no interest to anyone.

@@ -15,6 +15,11 @@ pub fn providers(group: Group) -> Vec<Provider> {
     table.iter().filter_map(Provider::of).filter(|provider| is_ours(&provider.process)).collect()
 }
 
+/// Returns those that it killed.
+pub fn kill_providers(group: Group) -> Vec<Provider> {
+    providers(group).into_iter().filter(|provider| provider.kill().is_some()).collect()
+}
+
 /// The real engines in `group`, known by their file or by having a provider.
 pub fn engines(group: Group) -> Vec<Process> {
     find_engines(group, |process| {

@@ -15,6 +15,7 @@ mod members;
 mod output;
 pub mod run;
 pub mod script;
+mod shim;
 mod sweep;
 mod terminal;
 

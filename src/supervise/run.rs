@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
+use super::job::Job;
 use super::keeper::Keeper;
 use super::members;
 use super::output::Pace;
+use super::shim::Shim;
 use super::sweep::Scope;
 use crate::config::Settings;
 use crate::engine::Engine;
@@ -15,7 +17,7 @@ use crate::failure::Failure;
 use crate::invocation::Invocation;
 use crate::ladder::{Cause, Class, Ladder, Step};
 use crate::message::{debug, say, span};
-use crate::provider::{self, Provider};
+use crate::provider;
 use crate::report::{Outcome, Record};
 use crate::rescue::disconnect;
 use crate::sys::process::{Exit, Role};
@@ -45,13 +47,16 @@ impl Run<'_> {
         );
         self.keeper.start(command, Role::Engine)?;
 
+        let mut shim = Shim::default();
         while !self.has_ended(&mut ladder) {
-            for cancel in self.keeper.listen(ladder.due(), None) {
+            let now = self.keeper.clock.now();
+            shim.follow_up(self.keeper.job(), now);
+            for cancel in self.keeper.listen(ladder.due().into_iter().chain(shim.due).min(), shim.fd()) {
                 debug!("{cancel:?}");
                 self.record.note_cancel(self.keeper.clock.now(), cancel);
                 ladder.cancel(self.keeper.clock.now(), cancel);
             }
-            self.climb(&mut ladder);
+            self.climb(&mut ladder, &mut shim);
         }
 
         let swept = self.keeper.sweep(match self.record.outcome() {
@@ -60,7 +65,7 @@ impl Run<'_> {
             _ => Scope::ProvidersAndTheirWork,
         });
         self.record.note_sweep(swept);
-        if self.record.outcome() != Outcome::Completed {
+        if !self.record.engine_succeeded() {
             provider::remove_dead_sockets(self.record.started_at);
         }
         let now = self.keeper.clock.now();
@@ -94,14 +99,14 @@ impl Run<'_> {
         false
     }
 
-    fn climb(&mut self, ladder: &mut Ladder) {
+    fn climb(&mut self, ladder: &mut Ladder, shim: &mut Shim) {
         let Some(cause) = ladder.cause() else { return };
         let now = self.keeper.clock.now();
         // An engine that has just ended must not be counted as forced.
         if ladder.due().is_some_and(|due| due <= now) && self.keeper.poll_job().is_none() {
             let (is_first, engine_knows) = (self.record.steps.is_empty(), ladder.engine_knows());
             ladder.advance(now, |step| {
-                let applied = self.take(step, now, engine_knows);
+                let applied = self.take(step, now, engine_knows, shim);
                 self.record.steps.extend(applied.then_some((step, now)));
                 applied
             });
@@ -126,13 +131,15 @@ impl Run<'_> {
     }
 
     /// Carries out a step. False if it does not apply.
-    fn take(&mut self, step: Step, now: Duration, engine_knows: bool) -> bool {
+    fn take(&mut self, step: Step, now: Duration, engine_knows: bool, shim: &mut Shim) -> bool {
         let engine = self.engine.label();
         let still = format!("still running after {}", span(now - self.record.cancelled_at.unwrap_or(now)));
         let job = self.keeper.job();
+        let mut interrupt =
+            |job: &mut Job| if self.engine.is_direct { job.signal_group(Signal::SIGINT) } else { shim.interrupt(job) };
         match step {
             Step::Interrupt if engine_knows => job.group.signal(Signal::SIGCONT),
-            Step::Interrupt => job.interrupt(self.engine.is_direct),
+            Step::Interrupt => interrupt(job),
             Step::Disconnect if !self.settings.disconnect => return false,
             Step::Disconnect => match disconnect::cut_off(members::providers(job.group)) {
                 Ok(cut) if cut.is_empty() => return false,
@@ -143,8 +150,7 @@ impl Run<'_> {
                 }
             },
             Step::KillProviders => {
-                let killed: Vec<Provider> =
-                    members::providers(job.group).into_iter().filter(|it| it.kill().is_some()).collect();
+                let killed = members::kill_providers(job.group);
                 if killed.is_empty() {
                     return false;
                 }
@@ -157,12 +163,11 @@ impl Run<'_> {
                 say!("{still}; leaving {engine} time to save its state");
             }
             Step::SecondInterrupt => {
-                job.interrupt(self.engine.is_direct);
+                interrupt(job);
                 say!("{still}; sending {engine} a second interrupt");
             }
             Step::KillGroup => {
-                self.record
-                    .note_sweep(members::providers(job.group).into_iter().filter(|it| it.kill().is_some()).collect());
+                self.record.note_sweep(members::kill_providers(job.group));
                 job.signal_group(Signal::SIGKILL);
                 say!("{still}; killing {engine} and its process group");
             }

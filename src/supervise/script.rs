@@ -80,21 +80,31 @@ impl Forwarder {
             match cause {
                 Cause::Signal(signal) if reached_engine => self.everywhere = Some((signal, now)),
                 Cause::Signal(signal) => self.held.push((signal, now + HOLD)),
-                Cause::Keyboard if !reached_engine => keeper.job().signal_group(Signal::SIGINT),
+                Cause::Keyboard if reached_engine => signal_runs_elsewhere(keeper, Signal::SIGINT),
+                Cause::Keyboard => signal_all(keeper, Signal::SIGINT),
                 Cause::FrontDied | Cause::ParentDied => self.held.push((Signal::SIGTERM, now + HOLD)),
                 // Each inner run has a deadline and a relay of its own.
-                Cause::Keyboard | Cause::Deadline | Cause::ReaderGone => {}
+                Cause::Deadline | Cause::ReaderGone => {}
             }
         }
         let now = keeper.clock.now();
         for (signal, _) in self.held.extract_if(.., |&mut (_, due)| due <= now) {
             if !self.everywhere.is_some_and(|(same, at)| same == signal && now < at + ONE_CANCEL) {
-                let elsewhere = members::fronts_outside(keeper.job().group);
-                keeper.job().signal_group(signal);
-                elsewhere.iter().filter_map(Process::handle).for_each(|front| drop(front.signal(signal)));
+                signal_all(keeper, signal);
             }
         }
     }
+}
+
+fn signal_all(keeper: &mut Keeper, signal: Signal) {
+    // These first, while the script is still there to find them through.
+    signal_runs_elsewhere(keeper, signal);
+    keeper.job().signal_group(signal);
+}
+
+fn signal_runs_elsewhere(keeper: &mut Keeper, signal: Signal) {
+    let fronts = members::fronts_outside(keeper.job().group);
+    fronts.iter().filter_map(Process::handle).for_each(|front| drop(front.signal(signal)));
 }
 
 struct Links {

@@ -38,7 +38,7 @@ pub fn sweep(group: Group, scope: Scope, adopts_orphans: bool) -> Vec<Provider> 
     let mut reaped: Vec<Provider> = Vec::new();
     if scope == Scope::Everything {
         // One by one first, while their sockets can still be looked up.
-        reaped.extend(members::providers(group).into_iter().filter(|provider| provider.kill().is_some()));
+        reaped.extend(members::kill_providers(group));
         group.signal(Signal::SIGKILL);
     }
     let began = Instant::now();

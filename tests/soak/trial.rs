@@ -30,7 +30,18 @@ pub struct Verdict {
     /// `Some` if the fault itself killed the engine or the keeper, or interrupted the engine twice: what the
     /// state then lost is listed here, and is no violation.
     pub losses: Option<Vec<&'static str>>,
+    /// What shows that the run was a real trial.
+    pub coverage: Vec<&'static str>,
     pub log: String,
+}
+
+const FINISHED: &str = "time_static.done: Creation complete";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    ByItself,
+    Killed,
+    Never,
 }
 
 struct Trial<'a> {
@@ -53,26 +64,38 @@ impl Trial<'_> {
         let (bystander, _its_stderr) = self.bystander();
         let (run, mut reader) = self.start();
         reader.read_for(instant);
+        let has_target = match self.plan.fault {
+            Fault::Kill(part) | Fault::StopAndContinue(part) => self.find(&run, part).is_some(),
+            _ => true,
+        };
+        let has_landed = has_target && run.top.is_alive();
         let (is_excused, others) = self.inflict(&run, &mut reader);
-        let has_ended = self.see_out(&run, &mut reader);
+        let ending = self.see_out(&run, &mut reader);
 
         let cache = self.lab.path("cache");
         let others_failed = others.into_iter().map(Run::wait).filter(|other| !other.status.success()).count();
         let left = self.lab.processes();
-        let checks = [
-            ("the run did not end", !has_ended),
-            ("a process is left", !left.is_empty()),
-            (
-                "a bystander was harmed",
-                !bystander.top.is_alive() || others_failed > 0 || !self.lab.path("bystander").exists(),
-            ),
-            ("a cache entry is not whole", !packages_in(&cache).iter().all(|package| is_whole(&cache, package))),
-        ];
-        let mut violations = failed(checks);
         let log = format!("{}{}{}left: {left:?}", reader.text(), run.text(), self.lab.read("report.jsonl"));
+        let is_harmless = matches!(self.plan.fault, Fault::StopAndContinue(_) | Fault::OtherInits) && !self.is_stuck();
+        let mut violations = that_hold([
+            ("the run did not end", ending == Ending::Never),
+            ("the host had to kill it", ending == Ending::Killed),
+            ("a process is left", !left.is_empty()),
+            ("a bystander was harmed", !bystander.top.is_alive() || !self.lab.path("bystander").exists()),
+            ("another init failed", others_failed > 0),
+            ("a cache entry is not whole", !packages_in(&cache).iter().all(|package| is_whole(&cache, package))),
+            (
+                "a job that nobody stopped failed",
+                is_harmless && ending == Ending::ByItself && !run.wait().status.success(),
+            ),
+        ]);
         let losses = self.state_losses(backend.as_ref(), &log);
         violations.extend(losses.iter().filter(|_| !is_excused));
-        Verdict { violations, losses: is_excused.then_some(losses), log }
+        let coverage = that_hold([
+            ("the fault found its target alive", has_landed),
+            ("a resource was seen to finish", log.contains(FINISHED)),
+        ]);
+        Verdict { violations, losses: is_excused.then_some(losses), coverage, log }
     }
 
     /// Measured once for each engine and job, on a bare run with no fault.
@@ -201,8 +224,9 @@ impl Trial<'_> {
         (is_excused, others)
     }
 
-    /// Plays the host until the run is over. False if it never is.
-    fn see_out(&self, run: &Run, reader: &mut Reader) -> bool {
+    /// Plays the host until the run is over.
+    fn see_out(&self, run: &Run, reader: &mut Reader) -> Ending {
+        let mut ending = Ending::ByItself;
         let is_cancel = matches!(self.plan.fault, Fault::Signal(..) | Fault::Repeat(..) | Fault::StallReader);
         let (began, mut cancelled) = (Instant::now(), is_cancel.then(Instant::now));
         // Once the front has been killed, the keeper and the engine have the engine's name.
@@ -216,7 +240,7 @@ impl Trial<'_> {
         };
         while is_running() {
             if began.elapsed() > BOUND {
-                return false;
+                return Ending::Never;
             }
             if cancelled.is_none() && self.lab.path("work/stuck").exists() {
                 run.signal(SIGTERM);
@@ -224,29 +248,28 @@ impl Trial<'_> {
             }
             if cancelled.is_some_and(|at| at.elapsed() > HOST_KILLS_AFTER) {
                 run.signal(SIGKILL);
+                ending = Ending::Killed;
             }
             reader.read_for(Duration::from_millis(30));
         }
         // Nothing reaps for the other two, so what is merely on its way out gets a moment.
         reader.read_for(Duration::from_millis(if self.subject == Subject::Tfleash { 1 } else { 500 }));
-        true
+        ending
     }
 
     fn state_losses(&self, backend: Option<&Backend>, log: &str) -> Vec<&'static str> {
         let (state, is_locked) = match backend {
             Some(backend) => (Some(backend.state()).filter(|state| !state.is_empty()), backend.is_locked()),
-            None => (
-                std::fs::read(self.lab.path("work/terraform.tfstate")).ok(),
-                self.lab.path("work/.terraform.tfstate.lock.info").exists(),
-            ),
+            // A local lock is the kernel's, and goes with its process.
+            None => (std::fs::read(self.lab.path("work/terraform.tfstate")).ok(), false),
         };
-        let has_finished = log.contains("time_static.done: Creation complete");
+        let has_finished = log.contains(FINISHED);
         // The engine makes an empty file when it locks, which stands for no state.
         let state = state.filter(|state| has_finished || !state.is_empty());
         let parses = state.as_ref().is_none_or(|state| serde_json::from_slice::<Value>(state).is_ok());
         let has_it =
             parses && state.is_some_and(|state| Backend::resources_in(&state).contains(&"time_static.done".to_owned()));
-        failed([
+        that_hold([
             ("the state does not parse", !parses),
             ("a finished resource is not in state", has_finished && !has_it),
             ("the lock is held", is_locked),
@@ -254,7 +277,7 @@ impl Trial<'_> {
     }
 }
 
-fn failed(checks: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<&'static str> {
+fn that_hold(checks: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<&'static str> {
     checks.into_iter().filter(|check| check.1).map(|check| check.0).collect()
 }
 

@@ -112,7 +112,7 @@ impl<'a> Cmd<'a> {
             command.process_group(0);
         }
         let child = command.spawn().unwrap();
-        Run { top: Proc::of(child.id() as i32).unwrap(), child, out, err }
+        Run { top: Proc::of(child.id() as i32).unwrap(), child: Some(child), out, err }
     }
 
     /// Starts it, and waits for it to create `file` in its directory.
@@ -136,7 +136,7 @@ impl<'a> Cmd<'a> {
 pub struct Run {
     /// The process that was started, which leads a group of its own.
     pub top: Proc,
-    child: Child,
+    child: Option<Child>,
     out: PathBuf,
     err: PathBuf,
 }
@@ -187,7 +187,7 @@ impl Run {
     pub fn wait(mut self) -> Done {
         let began = Instant::now();
         let status = loop {
-            match self.child.try_wait().unwrap() {
+            match self.child.as_mut().unwrap().try_wait().unwrap() {
                 Some(status) => break status,
                 None => assert!(began.elapsed() < PATIENCE, "it did not end:\n{}", self.text()),
             }
@@ -195,6 +195,15 @@ impl Run {
         };
         let err = String::from_utf8_lossy(&fs::read(&self.err).unwrap()).into_owned();
         Done { status, stdout: fs::read(&self.out).unwrap(), err }
+    }
+}
+
+/// One that nobody waits for runs on until its lab ends it, and must not stay a zombie then.
+impl Drop for Run {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            std::thread::spawn(move || child.wait());
+        }
     }
 }
 
