@@ -12,7 +12,7 @@ use crate::message::{Level, say};
 #[rustfmt::skip]
 pub const SETTINGS: [(&str, &str, &str); 16] = [
     ("TFLEASH_BINARY",        "found",   "the engine (terraform or tofu), by path or name"),
-    ("TFLEASH_GRACE",         "3m",      "how long a cancelled run may take to stop before it is forced, or `never`"),
+    ("TFLEASH_GRACE",         "6m",      "how long a cancelled run may take to stop (3m if it writes no state), or `never`"),
     ("TFLEASH_KILL_AFTER",    "10s",     "how long a forced run gets after its second interrupt, before it is killed"),
     ("TFLEASH_BUDGET",        "by host", "how long your CI or container waits between its cancel and its kill"),
     ("TFLEASH_TIMEOUT",       "none",    "cancel a run that takes longer than this"),
@@ -32,8 +32,8 @@ pub const SETTINGS: [(&str, &str, &str); 16] = [
 const PREFIX: &str = "TFLEASH_";
 /// Under `--`: the misspelt names that have had their line.
 pub const WARNED_VARIABLE: &str = "TFLEASH_WARNED";
-/// Under `--`: names a FIFO in the folder of links that is at the head of `PATH`.
-pub const SCRIPT_VARIABLE: &str = "TFLEASH_SCRIPT_FIFO";
+/// Under `--`: names the keeper's socket, in the folder of links that is at the head of `PATH`.
+pub const SCRIPT_VARIABLE: &str = "TFLEASH_SCRIPT_SOCKET";
 /// Behind a shim: the programs that have been started so far. See `engine/trail.rs`.
 pub const TRAIL_VARIABLE: &str = "TFLEASH_TRAIL";
 const LONGEST_JOB: usize = 1000;

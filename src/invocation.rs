@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::engine::stands_in_for;
-use crate::job::Class;
+use crate::job::{Change, Class};
 
 /// The environment of this process, or of another.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -141,6 +141,14 @@ impl Invocation {
 
     fn is_off(&self, name: &str) -> bool {
         self.flag(name).is_some() && !self.is_on(name)
+    }
+
+    pub fn change(&self) -> Option<Change> {
+        match self.command {
+            "apply" if !self.is_on("destroy") => Some(Change::Apply),
+            "apply" | "destroy" => Some(Change::Destroy),
+            _ => None,
+        }
     }
 
     pub fn can_lock(&self) -> bool {

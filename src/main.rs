@@ -30,7 +30,7 @@ use invocation::{Invocation, Mode, Relay};
 use job::Kind;
 use journal::{Run, folder, report, summary};
 use recover::Clearance;
-use supervise::{Keeper, Side, Task, path_links};
+use supervise::{Keeper, Side, Task};
 use sys::process::Exit;
 
 sys::entry::main!(start);
@@ -58,7 +58,8 @@ fn wrap_engine(invoked: &Path, args: &[OsString]) -> Result<Exit, Failure> {
     let kind = if engine.is_direct { Kind::Direct(invocation.class) } else { Kind::Shim(invocation.class) };
     let run = Run::of_engine(settings.job.clone(), kind, invocation, engine.label());
     let name = if engine.is_direct { engine.file_name() } else { engine.label().as_ref() };
-    let task = Task { run: run.clone(), command, name, relay: invocation.relay() };
+    let description = supervise::of_invocation(invocation, Path::new(&run.dir));
+    let task = Task { run: run.clone(), command, name, relay: invocation.relay(), description };
     supervise(task, settings, |keeper, command| {
         let pause = &mut |length| keeper.pause(length);
         let earlier = match settings.journal.as_deref().filter(|_| run.keeps_journal()) {
@@ -113,8 +114,9 @@ fn wrap_script(args: &[OsString]) -> Result<Exit, Failure> {
     if !misspelt.is_empty() {
         command.env(config::WARNED_VARIABLE, misspelt.join(" "));
     }
-    let task =
-        Task { run: Run::of_script(settings.job.clone()), command, name: "keeper".as_ref(), relay: Relay::Nothing };
+    let run = Run::of_script(settings.job.clone());
+    let description = supervise::of_script(Path::new(&run.dir));
+    let task = Task { run, command, name: "keeper".as_ref(), relay: Relay::Nothing, description };
     supervise(task, settings, |keeper, command| {
         if let Some(dir) = &settings.journal {
             folder::prune(dir);
@@ -130,8 +132,7 @@ fn supervise(
     work: impl FnOnce(&mut Keeper, Command) -> Result<(), Failure>,
 ) -> Result<Exit, Failure> {
     let host = &Host::detect();
-    let guest = path_links::Guest::check_in(&task.run);
-    let (mut keeper, failure) = match supervise::split(task, guest.is_some(), settings, host)? {
+    let (mut keeper, failure) = match supervise::split(task, settings, host)? {
         Side::Front(front) => match front.mirror() {
             Ok(exit) => return Ok(exit),
             Err(keeper) => (keeper, None),
@@ -150,9 +151,6 @@ fn supervise(
     let exit = failure.unwrap_or(keeper.journal.record.exit());
     if let Some(path) = settings.report.as_ref().filter(|_| record.run.kind != Kind::Script) {
         report::append(path, record, exit);
-    }
-    if let Some(guest) = guest {
-        guest.check_out(record);
     }
     Ok(keeper.finish(exit))
 }

@@ -15,6 +15,7 @@ use nix::unistd::getppid;
 use super::{runs_real_engine, runs_tfleash};
 use crate::config::TRAIL_VARIABLE;
 use crate::sys::os;
+use crate::sys::process::Process;
 
 /// Ends a loop through a shim that changes the command each time round.
 const MOST_VISITS: usize = 8;
@@ -38,7 +39,7 @@ impl Trail {
         let verb = digest(args.iter().find(|arg| !arg.as_bytes().starts_with(b"-")));
         let visits = std::env::var(TRAIL_VARIABLE).unwrap_or_default();
         let is_from_shim = !visits.is_empty() && {
-            let mut above = std::iter::successors(os::process(getppid()), |ancestor| os::process(ancestor.parent));
+            let mut above = Process::lineage(getppid());
             // A shim that the caller's own tfleash replaced itself with has neither above it.
             os::can_see_processes()
                 && !above

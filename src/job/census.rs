@@ -1,8 +1,9 @@
 //! A census: one snapshot of the keeper's descendants, whatever their group or session, each labelled once.
 
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
-use super::Class;
+use super::{Change, Class};
 use crate::provider::Provider;
 use crate::sys::process::Process;
 
@@ -10,8 +11,35 @@ use crate::sys::process::Process;
 pub struct Census {
     /// Each comes after its parent.
     pub members: Vec<Member>,
-    /// An inner run holds the script's FIFO. That shows even where processes cannot be listed.
-    pub has_guests: bool,
+    /// These show even where processes cannot be listed.
+    pub guests: Vec<Guest>,
+}
+
+/// A tfleash inside a script that has connected to the keeper.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    /// Of its front.
+    pub pid: Pid,
+    pub command: RunCommand,
+    pub stage: GuestStage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GuestStage {
+    /// It has asked whether it may start its engine.
+    Waiting,
+    Working,
+    /// Its engine has gone and it has reported. It stays alive until it is dismissed.
+    Ended,
+}
+
+/// What a run was asked to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunCommand {
+    /// Such as `apply in /srv/network`.
+    pub name: String,
+    pub class: Class,
+    pub change: Option<Change>,
 }
 
 #[derive(Clone, Debug)]
@@ -23,72 +51,25 @@ pub struct Member {
     /// It reads a run's output, at first hand or further down a pipeline. Held or killed, it would block the
     /// engine or take it along.
     pub reads_output: bool,
-    /// Known for what is outside the runs.
-    pub manner: Manner,
-}
-
-/// How a process takes being held, and being interrupted.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Manner {
-    /// A run may need it in order to stop: it listens on a socket, or it reads output that cannot wait.
-    pub must_run: bool,
-    /// `None` if it is no shell.
-    pub traps: Option<Traps>,
-    pub trap_work: TrapWork,
-    /// For the `tee` of `terraform apply | tee log`.
-    pub tee: Option<Tee>,
-}
-
-impl Manner {
-    pub fn is_shell(self) -> bool {
-        self.traps.is_some()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tee {
-    Copying,
-    /// It has passed on all that it was given.
-    Idle,
-}
-
-/// Whether a shell is running one of its traps, to judge by the commands that it has started.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum TrapWork {
-    #[default]
-    NotDoing,
-    Doing,
-    /// It has a trap, and is running no program just now.
-    BetweenCommands,
-}
-
-/// The traps that a shell's script sets, to judge by its text.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Traps {
-    Absent,
-    /// For EXIT, ERR or a signal other than SIGINT.
-    Others,
-    /// For SIGINT, and perhaps for more.
-    Sigint,
+    pub is_shell: bool,
+    /// Its standard input is a pipe in which something waits.
+    pub has_unread_input: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum Label {
     Engine {
-        /// Such as `apply in /srv/network`.
-        name: String,
-        class: Class,
+        command: RunCommand,
         /// A SIGINT or SIGTERM is waiting for it, which shows while it is held.
         is_signalled: bool,
+        /// It is too young to be listening, so a signal that had reached it would have killed it.
+        is_new: bool,
         /// It is known by its file, and not only by having a provider.
         is_real: bool,
     },
     Provider(Provider),
     /// A tfleash with a ladder of its own.
-    Inner {
-        name: String,
-        class: Class,
-    },
+    Inner(RunCommand),
     /// Stands above an engine or an inner run.
     Caller,
     Other,
@@ -100,23 +81,15 @@ impl Member {
     }
 
     /// For an engine or an inner run.
-    pub fn run_name(&self) -> Option<&str> {
+    pub fn command(&self) -> Option<&RunCommand> {
         match &self.label {
-            Label::Engine { name, .. } | Label::Inner { name, .. } => Some(name),
-            _ => None,
-        }
-    }
-
-    /// Of an engine's or an inner run's command.
-    pub fn class(&self) -> Option<Class> {
-        match self.label {
-            Label::Engine { class, .. } | Label::Inner { class, .. } => Some(class),
+            Label::Engine { command, .. } | Label::Inner(command) => Some(command),
             _ => None,
         }
     }
 
     pub fn is_run(&self) -> bool {
-        self.run_name().is_some()
+        self.command().is_some()
     }
 
     pub fn is_caller(&self) -> bool {
@@ -132,6 +105,15 @@ impl Member {
 impl Census {
     pub fn get(&self, pid: Pid) -> Option<&Member> {
         self.members.iter().find(|member| member.pid() == pid)
+    }
+
+    pub fn guest(&self, pid: Pid) -> Option<&Guest> {
+        self.guests.iter().find(|guest| guest.pid == pid)
+    }
+
+    /// From its parent up.
+    pub fn ancestors(&self, member: &Member) -> impl Iterator<Item = &Member> {
+        std::iter::successors(self.get(member.process.parent), |child| self.get(child.process.parent))
     }
 
     /// The engines and inner runs.

@@ -4,8 +4,9 @@ use std::fmt;
 
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
-use super::{Event, Member, Step};
+use super::{Cause, Event, Member, Step};
 use crate::provider::Provider;
 use crate::sys::process::Process;
 
@@ -22,9 +23,11 @@ pub enum Action {
     Signal(Process, Signal),
     /// To the child's process group.
     SignalGroup(Signal),
-    /// Keep its input from ending, until [`Action::CloseInput`].
-    KeepInputOpen(Process),
-    CloseInput(Pid),
+    /// Keep the pipes that it writes to open after its end, until [`Action::CloseOutputs`].
+    KeepOutputsOpen(Process),
+    CloseOutputs,
+    /// To the guest whose front has this pid.
+    Tell(Pid, ToGuest),
     /// Nothing is done, but a reader of the log may wonder why not.
     Spare(Process),
     /// This can fail, so the keeper answers with [`super::Job::attempted`], before it does anything else.
@@ -37,6 +40,16 @@ pub enum Action {
     Reached(Pid, Step),
     /// For the journal, and so for the messages.
     Note(Event),
+}
+
+/// What the keeper of a script says to a run inside it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToGuest {
+    Start,
+    Refuse,
+    Cancel(Cause),
+    /// It has ended, and may now exit.
+    Dismiss,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,8 +102,9 @@ impl fmt::Display for Decision {
             Action::Release(pid) => write!(out, "releasing pid {pid}"),
             Action::Signal(process, signal) => write!(out, "{signal} to {process}"),
             Action::SignalGroup(signal) => write!(out, "{signal} to the child's process group"),
-            Action::KeepInputOpen(process) => write!(out, "keeping the input of {process} open"),
-            Action::CloseInput(pid) => write!(out, "letting the input of pid {pid} end"),
+            Action::KeepOutputsOpen(process) => write!(out, "keeping the output of {process} open"),
+            Action::CloseOutputs => write!(out, "letting the output of the runs end"),
+            Action::Tell(pid, message) => write!(out, "{message:?} to the run of pid {pid}"),
             Action::Spare(process) => write!(out, "no signal to {process}"),
             Action::Attempt { engine, attempt, .. } => write!(out, "{attempt:?} for the providers of pid {engine}"),
             Action::Reached(..) | Action::Note(_) => return Ok(()),

@@ -44,7 +44,7 @@ impl DirectJob {
         match &mut self.phase {
             DirectPhase::Running => {
                 let Some(round) = Round::of(&cancels, self.engine) else { return Outlook::Idle };
-                self.phase = DirectPhase::Probing { until: self.held.begin_probe(&round, self.engine, turn), round };
+                self.phase = DirectPhase::Probing { until: self.held.begin_probe(&round, |_| false, turn), round };
             }
             DirectPhase::Probing { round, .. } | DirectPhase::Stopping { round } => {
                 round.cancels.extend(&cancels);

@@ -10,13 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::Step;
 use crate::provider::Named;
 use crate::sys::process::Exit;
+use crate::sys::signals::by_name;
 
-/// How a job tells an inner run that `TFLEASH_JOB_TIMEOUT` has passed. No host sends it, and engines ignore it.
-pub const DEADLINE_SIGNAL: Signal = Signal::SIGVTALRM;
-/// Likewise for `tfleash self stop`.
+/// How `tfleash self stop` tells a run. No host sends it, and engines ignore it.
 pub const STOP_SIGNAL: Signal = Signal::SIGPROF;
-/// Likewise for the death of a process above the job, which on some hosts shows that the step is ending.
-pub const PARENT_SIGNAL: Signal = Signal::SIGXCPU;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,7 +45,9 @@ pub enum Event {
     CutShort(String),
     /// A script carried on after the cancel, and started this run.
     StartedAfterCancel(String),
-    /// A shim or a script got this in place of the cancel's own signal, so as not to carry on.
+    /// It tried to start this one, which was not let.
+    RefusedAfterCancel(String),
+    /// A shim that carried on got this signal, or a script that outstayed its deadline.
     EndedCaller(#[serde(with = "by_name")] Signal),
     /// A SIGQUIT or SIGABRT was passed on, at which an engine aborts.
     ToldToQuit,
@@ -161,20 +160,6 @@ impl std::fmt::Display for StateLock {
         let parts = [("ID", &self.id), ("owner", &self.who), ("since", &self.created), ("for", &operation)];
         let known = parts.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name} {value}"));
         write!(out, "{}", known.collect::<Vec<_>>().join(", "))
-    }
-}
-
-mod by_name {
-    use serde::de::Error;
-
-    use super::*;
-
-    pub fn serialize<S: serde::Serializer>(signal: &Signal, out: S) -> Result<S::Ok, S::Error> {
-        out.serialize_str(signal.as_str())
-    }
-
-    pub fn deserialize<'a, D: serde::Deserializer<'a>>(input: D) -> Result<Signal, D::Error> {
-        String::deserialize(input)?.parse().map_err(D::Error::custom)
     }
 }
 
@@ -307,13 +292,13 @@ impl Cause {
         }
     }
 
-    /// What an inner run gets for it.
-    pub fn signals_for_run(self) -> Vec<Signal> {
+    /// What it is to a run inside the job.
+    pub fn for_inner_run(self) -> Vec<Self> {
         match self {
-            Self::JobDeadline => vec![DEADLINE_SIGNAL],
-            Self::Stop => vec![STOP_SIGNAL],
-            Self::FrontDied | Self::ParentDied => vec![self.signal(), PARENT_SIGNAL],
-            _ => vec![self.signal()],
+            Self::Keyboard | Self::JobDeadline | Self::Stop => vec![self],
+            // On some hosts such a death also shows that the step is ending.
+            Self::FrontDied | Self::ParentDied => vec![Self::Signal(self.signal()), Self::ParentDied],
+            _ => vec![Self::Signal(self.signal())],
         }
     }
 

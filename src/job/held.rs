@@ -33,8 +33,7 @@ impl Held {
     pub fn hold(&mut self, member: &Member, reason: &'static str, turn: &mut Turn) {
         if !self.contains(member.pid()) {
             self.pids.push(member.pid());
-            let parent_of = |child: &&Member| turn.census.get(child.process.parent);
-            self.parents.extend(std::iter::successors(parent_of(&member), parent_of).map(Member::pid));
+            self.parents.extend(turn.census.ancestors(member).map(Member::pid));
             turn.decisions.add(Action::Hold(member.process.clone()), reason);
         }
     }
@@ -64,13 +63,12 @@ impl Held {
 
     /// Begins the wait that shows whether the host signals every process, and returns when that ends.
     ///
-    /// Engines and whatever stands around them are held, so that they do no more work meanwhile. A held engine also
-    /// shows a signal that it has been sent. An inner run makes its own probe.
-    pub fn begin_probe(&mut self, round: &Round, group: Pid, turn: &mut Turn) -> Duration {
+    /// Engines are held, so that they do no more work meanwhile. A held engine also shows a signal that it has been
+    /// sent. An inner run makes its own probe.
+    pub fn begin_probe(&mut self, round: &Round, holds_too: impl Fn(&Member) -> bool, turn: &mut Turn) -> Duration {
         let Some(until) = round.probe_until() else { return turn.now };
         for member in &turn.census.members {
-            let is_near = member.is_caller() || member.process.group == group;
-            if matches!(member.label, Label::Engine { .. }) || (member.is_outside_runs() && is_near) {
+            if matches!(member.label, Label::Engine { .. }) || holds_too(member) {
                 self.hold(member, "the host may be about to signal it too", turn);
             }
         }

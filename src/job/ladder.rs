@@ -44,9 +44,6 @@ pub enum Step {
 }
 
 impl Step {
-    pub const ALL: [Self; 6] =
-        [Self::Interrupt, Self::Disconnect, Self::KillProviders, Self::Save, Self::SecondInterrupt, Self::KillGroup];
-
     pub fn is_force(self) -> bool {
         !matches!(self, Self::Interrupt | Self::Save)
     }
@@ -98,7 +95,7 @@ struct Waiting {
 
 impl Ladder {
     pub fn new(class: Class, times: Times) -> Self {
-        Self { class, times, urgency: None, next: 0, waiting: None }
+        Self { class, times: times.for_class(class), urgency: None, next: 0, waiting: None }
     }
 
     pub fn cancel(&mut self, now: Duration, cause: Cause) {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::callers::Callers;
 use super::{Census, Member, Outlook, Turn};
 
 /// How long what an ended child left behind may stay busy before it is taken for a daemon.
@@ -57,10 +56,11 @@ impl Leftovers {
         self.awaited.retain(|&pid| census.get(pid).is_some());
     }
 
-    /// The job `is_at_work` while its child is alive or something is held.
-    pub fn outlook(&mut self, is_at_work: bool, callers: &Callers, turn: &Turn) -> Outlook {
+    /// The job `is_at_work` while its child is alive or something is held. What `has_output` still to pass on is no
+    /// daemon, however much it has computed.
+    pub fn outlook(&mut self, is_at_work: bool, has_output: impl Fn(&Member) -> bool, turn: &Turn) -> Outlook {
         let Turn { now, census, .. } = *turn;
-        if is_at_work || census.has_guests || census.runs().next().is_some() || turn.runs.is_climbing() {
+        if is_at_work || !census.guests.is_empty() || census.runs().next().is_some() || turn.runs.is_climbing() {
             self.stillness = Stillness::Busy;
             return Outlook::Idle;
         }
@@ -68,7 +68,7 @@ impl Leftovers {
             Stillness::Busy => (now, None),
             Stillness::Quiet { since, asleep } => (since, asleep),
         };
-        let asleep = all_asleep(callers, census);
+        let asleep = all_asleep(has_output, census);
         let has_settled = (asleep.is_some() && asleep == asleep_before) || now >= since + SETTLING;
         let next_glance = if asleep.is_some() { now } else { now + GLANCE };
         self.stillness = Stillness::Quiet { since, asleep };
@@ -84,8 +84,8 @@ impl Leftovers {
 }
 
 /// What may yet start an engine or has output to write, unless any of that is awake.
-fn all_asleep(callers: &Callers, census: &Census) -> Option<Vec<Pid>> {
-    let is_daemon = |member: &Member| member.process.cpu >= LAUNCHER_CPU && !callers.as_remembered(member).reads_output;
+fn all_asleep(has_output: impl Fn(&Member) -> bool, census: &Census) -> Option<Vec<Pid>> {
+    let is_daemon = |member: &Member| member.process.cpu >= LAUNCHER_CPU && !has_output(member);
     let left = census.members.iter().filter(|member| member.is_outside_runs() && !is_daemon(member));
     left.map(|member| member.process.is_asleep.then(|| member.pid())).collect()
 }

@@ -4,7 +4,7 @@
 //! [`script`]. In all three the engines stop first, in the same way ([`engine_stop`]), and only then is it the turn of
 //! whatever called them.
 
-mod callers;
+mod ban;
 mod census;
 mod decision;
 mod direct;
@@ -28,8 +28,9 @@ use std::time::Duration;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-pub use census::{Census, Label, Manner, Member, Tee, TrapWork, Traps};
-pub use decision::{Action, Attempt, Decision};
+pub use ban::{Ban, Change};
+pub use census::{Census, Guest, GuestStage, Label, Member, RunCommand};
+pub use decision::{Action, Attempt, Decision, ToGuest};
 pub use event::*;
 pub use ladder::{Class, Ladder, Step};
 pub use runs::Reached;
@@ -53,6 +54,16 @@ pub enum Kind {
     /// `tfleash -- CMD`, which may start any number of runs.
     #[default]
     Script,
+}
+
+impl Kind {
+    /// Of the command, unless it is a script.
+    pub fn class(self) -> Option<Class> {
+        match self {
+            Self::Direct(class) | Self::Shim(class) => Some(class),
+            Self::Script => None,
+        }
+    }
 }
 
 pub struct Job {
@@ -174,6 +185,11 @@ impl Job {
         }
     }
 
+    /// For when a guest has said something, or has gone.
+    pub fn step_at(&mut self, now: Duration) {
+        self.outlook = self.outlook.at_the_latest(Some(now));
+    }
+
     /// For when the end of a process cannot be waited for.
     pub fn step_soon(&mut self, now: Duration) {
         self.outlook = self.outlook.at_the_latest(Some(now + times::WATCH));
@@ -194,6 +210,18 @@ impl Job {
             ByKind::Direct(job) => job.round(),
             ByKind::Shim(job) => job.round(),
             ByKind::Script(job) => job.round(),
+        }
+    }
+
+    /// Until it has been, every guest may start and exit as it likes.
+    pub fn was_cancelled(&self) -> bool {
+        self.round().is_some() || !self.arrivals.waiting().is_empty()
+    }
+
+    pub fn ban(&self) -> Ban {
+        match &self.child {
+            ByKind::Script(job) => job.ban,
+            ByKind::Direct(_) | ByKind::Shim(_) => Ban::Nothing,
         }
     }
 

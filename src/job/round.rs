@@ -71,8 +71,6 @@ pub struct Round {
     pub told: BTreeSet<Pid>,
     /// Whether any run has been told, live or not.
     pub had_runs: bool,
-    /// Whether a script that has no run may be left to finish a trap.
-    pub spares_traps: bool,
     /// The child's process group.
     group: Pid,
 }
@@ -80,13 +78,7 @@ pub struct Round {
 impl Round {
     /// `None` if there are no cancels.
     pub fn of(cancels: &[Arrival], group: Pid) -> Option<Self> {
-        (!cancels.is_empty()).then(|| Self {
-            cancels: cancels.to_vec(),
-            told: BTreeSet::new(),
-            had_runs: false,
-            spares_traps: true,
-            group,
-        })
+        (!cancels.is_empty()).then(|| Self { cancels: cancels.to_vec(), told: BTreeSet::new(), had_runs: false, group })
     }
 
     pub fn first(&self) -> Arrival {
@@ -106,18 +98,18 @@ impl Round {
         (!self.cancels.iter().any(leaves_no_doubt)).then(|| self.first().at + PROBE)
     }
 
-    /// Whether the host or the terminal has sent `signal` to `member`.
-    pub fn was_sent(&self, member: &Member, signal: Signal) -> bool {
+    /// Whether the host or the terminal has sent `signal` to the members of `group`.
+    pub fn was_sent(&self, group: Pid, signal: Signal) -> bool {
         self.cancels.iter().filter(|cancel| cancel.cause.signal() == signal).any(|cancel| match cancel.reach {
             Reach::Nobody => false,
-            Reach::Group => member.process.group == self.group,
+            Reach::Group => group == self.group,
             Reach::Everyone => true,
         })
     }
 
-    /// The same, unless `member` ignores that signal, and so has lost it.
+    /// The same for `member`, unless it ignores that signal, and so has lost it.
     pub fn has_had(&self, member: &Member, signal: Signal) -> bool {
-        self.was_sent(member, signal) && !member.process.ignores.has(signal)
+        self.was_sent(member.process.group, signal) && !member.process.ignores.has(signal)
     }
 
     /// To an engine, SIGINT and SIGTERM are the same.

@@ -11,7 +11,7 @@ use super::decision::Decisions;
 use super::engine_stop::{Aim, EngineStop, Interrupter};
 use super::hearing::Hearing;
 use super::round::{Arrival, Round};
-use super::{Cause, Census, Class, Event, Kind, Label, Ladder, Member, Step, Times, Turn};
+use super::{Action, Cause, Census, Class, Event, Kind, Label, Ladder, Member, Step, Times, ToGuest, Turn};
 use crate::provider::Named;
 
 /// A step that a run had from a keeper that has since died.
@@ -113,7 +113,7 @@ impl Turn<'_> {
     pub fn tell_runs(&mut self, cancels: &[Arrival], round: &mut Round) {
         for cancel in cancels {
             self.runs.stops.iter_mut().for_each(|stop| stop.ladder.cancel(cancel.at, cancel.cause));
-            for run in self.census.runs().filter(|run| matches!(run.label, Label::Inner { .. })) {
+            for run in self.census.runs().filter(|run| matches!(run.label, Label::Inner(_))) {
                 self.tell_inner_run(run, cancel.cause, round);
             }
         }
@@ -122,8 +122,12 @@ impl Turn<'_> {
     /// Once the probe is over: stops the runs that are there, and returns them.
     pub fn stop_all_runs(&mut self, round: &mut Round) -> BTreeSet<Pid> {
         for run in self.census.runs() {
-            let has_had_one =
-                matches!(run.label, Label::Engine { is_signalled: true, .. }) || round.has_interrupted(run);
+            let has_had_one = match run.label {
+                Label::Engine { is_signalled: true, .. } => true,
+                // A script that has had the signal may have gone on to its next stack before this census.
+                Label::Engine { is_new: true, .. } if self.runs.kind == Kind::Script => false,
+                _ => round.has_interrupted(run),
+            };
             self.stop_run(run, if has_had_one { Interrupter::Host } else { Interrupter::Tfleash }, round);
         }
         self.census.runs().map(Member::pid).collect()
@@ -139,7 +143,7 @@ impl Turn<'_> {
 
     /// Does nothing to a run that is being stopped already.
     pub fn stop_run(&mut self, run: &Member, interrupter: Interrupter, round: &mut Round) {
-        let Label::Engine { class, name, .. } = &run.label else {
+        let Label::Engine { command, .. } = &run.label else {
             if !round.told.contains(&run.pid()) {
                 self.tell_inner_run(run, round.first().cause, round);
             }
@@ -148,8 +152,8 @@ impl Turn<'_> {
         self.count_as_told(run, round);
         if !self.runs.has_ladder_for(run.pid()) {
             let aim = if matches!(self.runs.kind, Kind::Direct(_)) { Aim::Group } else { Aim::Engine };
-            let name = (self.runs.kind == Kind::Script && run.pid() != self.runs.child).then(|| name.clone());
-            self.begin_ladder(run.pid(), *class, aim, name, interrupter, round);
+            let name = (self.runs.kind == Kind::Script && run.pid() != self.runs.child).then(|| command.name.clone());
+            self.begin_ladder(run.pid(), command.class, aim, name, interrupter, round);
         }
     }
 
@@ -188,6 +192,7 @@ impl Turn<'_> {
 
     /// An inner run takes a repeat within a second for the same cancel.
     fn tell_inner_run(&mut self, run: &Member, cause: Cause, round: &mut Round) {
+        const REASON: &str = "it is a tfleash, which stops its own engine";
         if run.process.is_forked {
             // A signal would make it think that its engine has had one too.
             self.decisions.spare(run, "it is a keeper whose front has died, and so is stopping already");
@@ -195,10 +200,13 @@ impl Turn<'_> {
             self.decisions.spare(run, "the host or the terminal has signalled it");
         } else if cause == Cause::KeeperDied && self.runs.was_reached(run) {
             self.decisions.spare(run, "the keeper told it before it died");
-        } else {
-            for signal in cause.signals_for_run().into_iter().chain([Signal::SIGCONT]) {
-                self.decisions.signal(run, signal, "it is a tfleash, which stops its own engine");
+        } else if self.census.guest(run.pid()).is_some() {
+            for cause in cause.for_inner_run() {
+                self.decisions.add(Action::Tell(run.pid(), ToGuest::Cancel(cause)), REASON);
             }
+        } else {
+            self.decisions.signal(run, cause.signal(), REASON);
+            self.decisions.signal(run, Signal::SIGCONT, "a stopped process acts on no signal");
         }
         self.decisions.reached(run.pid(), Step::Interrupt);
         self.count_as_told(run, round);
@@ -208,8 +216,8 @@ impl Turn<'_> {
     fn count_as_told(&mut self, run: &Member, round: &mut Round) {
         round.had_runs = true;
         let is_news = round.told.insert(run.pid()) && run.pid() != self.runs.child && !self.runs.was_reached(run);
-        if let Some(name) = run.run_name().filter(|_| is_news) {
-            self.decisions.note(Event::CutShort(name.to_owned()));
+        if let Some(command) = run.command().filter(|_| is_news) {
+            self.decisions.note(Event::CutShort(command.name.clone()));
         }
     }
 }

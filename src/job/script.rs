@@ -1,103 +1,69 @@
 //! A job whose child is a script: `tfleash -- CMD`, which may start any number of runs.
 //!
-//! Take a script that is in `terraform apply | tee log` when SIGINT comes, and that would go on to the next stack:
+//! The script gets the host's signal, only later. Take one that is in `terraform apply | tee log` when SIGINT comes:
 //!
-//! 1. **Probing.** The inner tfleash is told at once, and stops its engine. The script and `tee` are held for 100 ms.
-//! 2. **Stopping engines.** `tee` is released, so that the output keeps flowing. The script stays held, so that
-//!    it can neither forward a second signal nor start the next stack.
-//! 3. **Freezing.** The run has ended. All the rest of the script is held too, so that the census of it is complete.
-//! 4. **Draining.** The script gets its signal ([`signals`] says which), and is released. tfleash waits for it, and
-//!    for any trap that it runs. `tee` copies the whole log, and ends with its input. Only if the script has a trap
-//!    does `tee` then get the signal too ([`pipelines`] says why).
+//! 1. **Probing**, then **stopping runs.** The script's `terraform` is a tfleash, and a guest of this one. It stops its
+//!    engine, reports, and stays alive. So the script cannot get past it, and a run that starts meanwhile waits.
+//! 2. **Flushing.** `tee` is given a moment to copy the last lines.
+//! 3. **Freezing**, then **signalled.** The script and `tee` get SIGINT, as from a host that signals the whole group
+//!    ([`delivery`]). The guest is dismissed, and tfleash waits for the script and for any trap that it runs.
+//!
+//! Whatever the script does next, it starts no apply ([`Ban`]).
 
-mod pipelines;
-mod signals;
-mod trapped;
+mod delivery;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use nix::sys::signal::Signal::{self, SIGCONT, SIGHUP, SIGKILL};
 use nix::unistd::Pid;
 
-use super::callers::Callers;
 use super::engine_stop::Interrupter;
 use super::held::Held;
 use super::leftovers::Leftovers;
 use super::round::{Arrival, Round};
 use super::times::{ONE_CANCEL, WATCH};
-use super::{Cause, Event, Member, Outlook, Times, Turn};
-use pipelines::Pipelines;
-use trapped::{TrapNews, Trapped};
-
-/// A parent that waits for a held child's `exec`, as after `vfork`, never comes to rest.
-const LONGEST_FREEZE: Duration = Duration::from_millis(500);
-
-/// How long a caller other than a shell is held while the engines stop.
-const LONGEST_HOLD_OF_A_PROGRAM: Duration = Duration::from_secs(1);
+use super::{Action, Ban, Cause, Event, GuestStage, Outlook, Times, ToGuest, Turn};
+use delivery::Delivery;
 
 pub struct ScriptJob {
     script: Pid,
     kill_after: Duration,
     pub has_ended: bool,
+    pub ban: Ban,
     deadline: ScriptDeadline,
-    callers: Callers,
     held: Held,
     pub leftovers: Leftovers,
-    /// What has been spared the latest signal, as it is in a trap.
-    trapped: Option<Trapped>,
-    pipelines: Pipelines,
     /// The latest round. `None` until it is cancelled.
     stop: Option<ScriptStop>,
 }
 
 struct ScriptStop {
     round: Round,
+    delivery: Delivery,
     phase: ScriptPhase,
 }
 
 enum ScriptPhase {
     /// To see whether the host signals every process.
-    Probing { until: Duration },
-    /// The runs that were there at the cancel are stopping.
-    StoppingEngines { waiting_for: BTreeSet<Pid>, holding: Holding },
-    /// Until all of the script is at a standstill, so that it starts nothing between the last census and its signal.
-    Freezing { since: Duration },
-    /// It has had its signal. What is still held is released from the top down, a level at a time.
-    Draining { since: Duration, next_level: Duration },
-}
-
-/// Which callers are held while the engines stop. A hold must never keep an engine from stopping, so this only shrinks.
-#[derive(Clone, Copy, PartialEq)]
-enum Holding {
-    AllCallers {
+    Probing {
         until: Duration,
     },
-    /// A census sees the pipes and sockets by which an engine needs its caller, but a program can serve it in other
-    /// ways too, as by a file lock. A shell only waits.
-    Shells,
-    /// A caller that must run has stopped along with its held child, as `su --pty` does.
-    Nobody,
-}
-
-impl Holding {
-    fn narrow(&mut self, held: &Held, turn: &Turn) {
-        let has_stopped_itself =
-            |member: &Member| member.manner.must_run && member.process.is_stopped && !held.contains(member.pid());
-        if turn.census.members.iter().any(has_stopped_itself) {
-            *self = Self::Nobody;
-        } else if matches!(*self, Self::AllCallers { until } if until <= turn.now) {
-            *self = Self::Shells;
-        }
-    }
-
-    fn takes(self, caller: &Member) -> bool {
-        match self {
-            _ if caller.manner.must_run => false,
-            Self::AllCallers { .. } => true,
-            Self::Shells => caller.manner.is_shell(),
-            Self::Nobody => false,
-        }
-    }
+    /// The runs that were there at the cancel are stopping.
+    StoppingRuns {
+        waiting_for: BTreeSet<Pid>,
+    },
+    /// Until their output has been read.
+    Flushing {
+        since: Duration,
+    },
+    /// Until all of the script is at a standstill, so that it starts nothing between the last census and its signal.
+    Freezing {
+        since: Duration,
+    },
+    Signalled {
+        since: Duration,
+    },
 }
 
 /// Only a deadline ever forces the script itself, which may be a server that drains.
@@ -115,12 +81,10 @@ impl ScriptJob {
             script,
             kill_after: times.kill_after(),
             has_ended: false,
+            ban: Ban::Nothing,
             deadline: ScriptDeadline::NotPassed,
-            callers: Callers::new(script),
             held: Held::default(),
             leftovers: Leftovers::new(times.kill_after()),
-            trapped: None,
-            pipelines: Pipelines::default(),
             stop: None,
         }
     }
@@ -130,34 +94,28 @@ impl ScriptJob {
     }
 
     pub fn step(&mut self, mut cancels: Vec<Arrival>, turn: &mut Turn) -> Outlook {
-        self.callers.remember(turn.census);
         self.leftovers.forget_the_dead(turn.census);
         turn.forget_ended_runs(self.stop.as_mut().map(|stop| &mut stop.round));
         self.watch_the_deadline(&mut cancels, turn);
-        let repeated = self.follow_traps(turn);
-        cancels.extend(repeated);
-        self.answer(&cancels, turn);
-        if let Some(stop) = self.stop.as_mut().filter(|_| repeated.is_some()) {
-            stop.round.spares_traps = false;
-        }
+        self.take_cancels(&cancels, turn);
 
         let Some(mut stop) = self.stop.take() else {
-            return self.leftovers.outlook(!self.has_ended, &self.callers, turn);
+            return self.leftovers.outlook(!self.has_ended, |_| false, turn);
         };
         self.advance(&mut stop, turn);
-        let outlook = self.leftovers.outlook(!self.has_ended || !self.held.is_empty(), &self.callers, turn);
-        let outlook = match stop.phase {
-            ScriptPhase::Probing { until } => outlook.not_over_before(until),
-            ScriptPhase::StoppingEngines { .. } => outlook.at_the_latest(Some(turn.now + WATCH)),
-            ScriptPhase::Freezing { .. } => outlook.not_over_before(turn.now + Duration::from_millis(1)),
-            ScriptPhase::Draining { next_level, .. } if !self.held.is_empty() => {
-                outlook.at_the_latest(Some(next_level))
-            }
-            ScriptPhase::Draining { since, .. } => outlook.at_the_latest(self.time_to_kill(since)),
+        let is_through = matches!(stop.phase, ScriptPhase::Signalled { .. }) && self.held.is_empty();
+        self.answer_guests(&stop.round, is_through, turn);
+
+        let outlook = self.leftovers.outlook(!self.has_ended || !is_through, |_| false, turn);
+        let next_step = match stop.phase {
+            ScriptPhase::Probing { until } => Some(until),
+            ScriptPhase::Flushing { .. } | ScriptPhase::Freezing { .. } => Some(turn.now + delivery::GLANCE),
+            // An engine that is called by its path shows only in a census.
+            ScriptPhase::Signalled { since } if is_through && self.ban == Ban::Nothing => self.time_to_kill(since),
+            ScriptPhase::StoppingRuns { .. } | ScriptPhase::Signalled { .. } => Some(turn.now + WATCH),
         };
         self.stop = Some(stop);
-        let next_look = (self.trapped.is_some() || self.pipelines.are_open()).then(|| turn.now + WATCH);
-        outlook.at_the_latest(next_look).at_the_latest(self.held.wake_parents(turn))
+        outlook.at_the_latest(next_step).at_the_latest(self.held.wake_parents(turn))
     }
 
     /// The kill takes one more round, so that whatever the script has started meanwhile stops in order first.
@@ -165,21 +123,17 @@ impl ScriptJob {
         if self.deadline == ScriptDeadline::NotPassed && cancels.iter().any(|cancel| cancel.cause.is_deadline()) {
             self.deadline = ScriptDeadline::Passed;
         }
-        if let Some(ScriptStop { phase: ScriptPhase::Draining { since, .. }, .. }) = self.stop
+        if let Some(ScriptStop { phase: ScriptPhase::Signalled { since }, .. }) = self.stop
+            && cancels.is_empty()
             && self.time_to_kill(since).is_some_and(|time| time <= turn.now)
         {
             self.deadline = ScriptDeadline::Outstayed;
             cancels.push(Arrival::own(turn.now, Cause::JobDeadline));
             turn.decisions.note(Event::Cancelled(Cause::JobDeadline.into()));
+            if !self.has_ended {
+                turn.decisions.note(Event::EndedCaller(SIGKILL));
+            }
         }
-    }
-
-    /// What was wrongly spared, or has had its time, gets the cancel in a round of its own.
-    fn follow_traps(&mut self, turn: &Turn) -> Option<Arrival> {
-        let news = self.trapped.as_ref()?.follow(turn);
-        self.trapped.take_if(|_| news != TrapNews::StillInTrap);
-        let cause = self.round()?.first().cause;
-        (news == TrapNews::MustBeSignalled).then(|| Arrival::own(turn.now, cause))
     }
 
     fn time_to_kill(&self, signalled_at: Duration) -> Option<Duration> {
@@ -187,10 +141,10 @@ impl ScriptJob {
     }
 
     /// New cancels join the round that is under way. Once the script has had its signal, they begin another.
-    fn answer(&mut self, cancels: &[Arrival], turn: &mut Turn) {
+    fn take_cancels(&mut self, cancels: &[Arrival], turn: &mut Turn) {
         let Some(new_round) = Round::of(cancels, self.script) else { return };
         let stop = match &mut self.stop {
-            Some(stop) if !matches!(stop.phase, ScriptPhase::Draining { .. }) => {
+            Some(stop) if !matches!(stop.phase, ScriptPhase::Signalled { .. }) => {
                 stop.round.cancels.extend(cancels);
                 stop
             }
@@ -201,125 +155,136 @@ impl ScriptJob {
                 return;
             }
             latest => {
-                self.trapped = None;
-                let until = match turn.census.runs().next() {
-                    Some(_) => self.held.begin_probe(&new_round, self.script, turn),
-                    // A server would notice the SIGCONT that ends a hold.
-                    None => new_round.probe_until().unwrap_or(turn.now),
-                };
-                latest.insert(ScriptStop { round: new_round, phase: ScriptPhase::Probing { until } })
+                let phase = ScriptPhase::Probing { until: self.held.begin_probe(&new_round, |_| false, turn) };
+                latest.insert(ScriptStop { round: new_round, delivery: Delivery::new(self.script), phase })
             }
         };
-        self.pipelines.keep_open(turn);
+        let changes: Vec<_> = turn.census.runs().filter_map(|run| Some(run.command()?.change)).collect();
+        self.ban = cancels.iter().map(|cancel| Ban::after(cancel.cause, &changes)).fold(self.ban, Ban::max);
         turn.tell_runs(cancels, &mut stop.round);
     }
 
-    /// Goes through as many phases as are over. The keeper carries decisions out in order. So callers are held before
-    /// a ladder is climbed, and released only after they have their signal.
-    fn advance(&mut self, ScriptStop { round, phase }: &mut ScriptStop, turn: &mut Turn) {
-        self.follow_the_runs(round, phase, turn);
-        let is_frozen = matches!(*phase, ScriptPhase::Freezing { since } if self.is_frozen(since, round, turn));
-        if !is_frozen {
-            self.hold(phase, turn);
+    /// Goes through as many phases as are over. The keeper carries decisions out in order, so the script is kept from
+    /// going on before an engine is interrupted.
+    fn advance(&mut self, stop: &mut ScriptStop, turn: &mut Turn) {
+        if matches!(stop.phase, ScriptPhase::Probing { until } if until <= turn.now) {
+            stop.phase = ScriptPhase::StoppingRuns { waiting_for: turn.stop_all_runs(&mut stop.round) };
+        }
+        self.stop_latecomers(stop, turn);
+        if !matches!(stop.phase, ScriptPhase::Signalled { .. }) {
+            stop.delivery.follow_runs(&stop.round, &mut self.held, turn);
         }
         turn.climb_ladders();
-        if is_frozen {
-            self.signal(round, turn);
-            *phase = ScriptPhase::Draining { since: turn.now, next_level: turn.now };
+        if !matches!(stop.phase, ScriptPhase::Probing { .. }) {
+            self.held.release(|member| !member.is_run(), "it is known by now whom the cancel has reached", turn);
         }
-        if matches!(phase, ScriptPhase::Draining { .. }) {
-            self.pipelines.end_the_idle(round.first().cause.signal(), turn);
-        }
-        self.release(round, phase, turn);
-    }
 
-    /// From probing to stopping engines once the probe's time is up, and on to freezing once those have ended.
-    fn follow_the_runs(&self, round: &mut Round, phase: &mut ScriptPhase, turn: &mut Turn) {
-        if matches!(*phase, ScriptPhase::Probing { until } if until <= turn.now) {
-            let holding = Holding::AllCallers { until: turn.now + LONGEST_HOLD_OF_A_PROGRAM };
-            *phase = ScriptPhase::StoppingEngines { waiting_for: turn.stop_all_runs(round), holding };
-        }
-        if matches!(phase, ScriptPhase::StoppingEngines { .. } | ScriptPhase::Freezing { .. }) {
-            stop_latecomers(round, turn);
-        }
-        if let ScriptPhase::StoppingEngines { waiting_for, holding } = phase {
-            holding.narrow(&self.held, turn);
+        let signals = self.signals_of(&stop.round);
+        let parts = stop.delivery.parts(&signals, &stop.round, turn.census);
+        if let ScriptPhase::StoppingRuns { waiting_for } = &mut stop.phase {
             turn.keep_the_live(waiting_for);
-            if waiting_for.is_empty() {
-                *phase = ScriptPhase::Freezing { since: turn.now };
+            waiting_for.retain(|&run| turn.census.guest(run).is_none_or(|guest| guest.stage != GuestStage::Ended));
+            if waiting_for.is_empty() && stop.round.had_runs {
+                stop.phase = ScriptPhase::Flushing { since: turn.now };
+            } else if waiting_for.is_empty() {
+                self.signal_the_group(&signals, &stop.round, turn);
+                stop.phase = ScriptPhase::Signalled { since: turn.now };
+            }
+        }
+        if matches!(stop.phase, ScriptPhase::Flushing { since } if delivery::is_flushed(&parts, since, turn.now)) {
+            stop.phase = ScriptPhase::Freezing { since: turn.now };
+        }
+        if matches!(stop.phase, ScriptPhase::Freezing { since } if delivery::freeze(&parts, since, &mut self.held, turn))
+        {
+            stop.delivery.signal(&signals, &stop.round, &mut self.leftovers, turn);
+            stop.phase = ScriptPhase::Signalled { since: turn.now };
+        }
+        if let ScriptPhase::Signalled { .. } = stop.phase {
+            stop.delivery.resume(&mut self.held, turn);
+        }
+    }
+
+    /// A run that is no guest asks nobody before it starts, and so is stopped as soon as it is seen.
+    fn stop_latecomers(&self, stop: &mut ScriptStop, turn: &mut Turn) {
+        // A script that has had its signal may be in a trap, and what that starts is meant to run.
+        let has_had_signal = match stop.phase {
+            ScriptPhase::Probing { .. } => return,
+            ScriptPhase::Signalled { .. } => true,
+            _ => stop.round.cancels.iter().any(Arrival::went_past_tfleash),
+        };
+        for run in turn.census.runs().filter(|run| turn.census.guest(run.pid()).is_none()) {
+            let is_banned = run.command().is_some_and(|command| self.ban.forbids(command.change));
+            if (is_banned || !has_had_signal) && turn.is_a_latecomer(run, &stop.round) {
+                turn.stop_run(run, Interrupter::Tfleash, &mut stop.round);
             }
         }
     }
 
-    /// Whether every part is held and has come to rest, or the wait for that is over. If the cancel found no run,
-    /// nothing is frozen: there is nothing to decide process by process, and one signal to the group will do.
-    fn is_frozen(&self, since: Duration, round: &Round, turn: &Turn) -> bool {
-        let is_still = |part: &&Member| self.held.contains(part.pid()) && part.process.is_asleep;
-        let is_at_rest = self.callers.parts(turn.census).iter().all(is_still);
-        !round.had_runs || turn.now >= since + LONGEST_FREEZE || is_at_rest
-    }
-
-    fn hold(&mut self, phase: &ScriptPhase, turn: &mut Turn) {
-        for member in &turn.census.members {
-            if let Some(reason) = reason_to_hold(member, phase, &self.callers) {
-                self.held.hold(member, reason, turn);
+    /// Each kind once, in the order in which they came.
+    fn signals_of(&self, round: &Round) -> Vec<Signal> {
+        if self.deadline == ScriptDeadline::Outstayed {
+            return vec![SIGKILL];
+        }
+        let mut signals = Vec::new();
+        for signal in round.cancels.iter().map(|cancel| cancel.cause.signal()) {
+            if !signals.contains(&signal) {
+                signals.push(signal);
             }
         }
+        signals
     }
 
-    fn release(&mut self, round: &Round, phase: &mut ScriptPhase, turn: &mut Turn) {
-        match phase {
-            ScriptPhase::Probing { .. } => {}
-            // A parent such as `make` forwards its signal. While its child is still held, that merges with the one that
-            // the child has waiting. As a second SIGTERM it would end the child's trap for EXIT.
-            ScriptPhase::Draining { next_level, .. } if round.had_runs => {
-                if turn.now >= *next_level {
-                    self.held.release_top_level(turn);
-                    *next_level = turn.now + WATCH;
-                } else {
-                    self.held.forget_the_dead(turn);
+    /// The cancel has found no run, so tfleash is only an init that passes a signal on. Nothing is held, since a
+    /// server would notice the SIGCONT that ends a hold.
+    fn signal_the_group(&mut self, signals: &[Signal], round: &Round, turn: &mut Turn) {
+        let group = || turn.census.members.iter().filter(|member| member.process.group == self.script);
+        for &signal in signals {
+            group().filter(|part| part.process.catches.has(signal)).for_each(|part| self.leftovers.wait_for(part));
+            if !round.was_sent(self.script, signal) {
+                turn.decisions.add(Action::SignalGroup(signal), "the job is cancelled, and no engine is running");
+                if group().any(|part| part.process.is_stopped) {
+                    turn.decisions.add(Action::SignalGroup(SIGCONT), "a stopped process acts on no signal");
                 }
             }
-            // Such as `tee`, which the probe held along with the script.
-            ScriptPhase::StoppingEngines { .. } | ScriptPhase::Freezing { .. } | ScriptPhase::Draining { .. } => {
-                let stays = |member: &Member| reason_to_hold(member, phase, &self.callers).is_some();
-                self.held.release(stays, "it is no caller, or is one that a run may need", turn);
-            }
         }
     }
-}
 
-fn reason_to_hold(member: &Member, phase: &ScriptPhase, callers: &Callers) -> Option<&'static str> {
-    let known = callers.as_remembered(member);
-    match phase {
-        ScriptPhase::StoppingEngines { holding, .. } => {
-            (member.is_outside_runs() && known.is_caller() && holding.takes(known))
-                .then_some("it could forward a second signal, or start the next stack")
+    /// Guests neither start nor exit until the round `is_through`, and that is what keeps the script where it is.
+    fn answer_guests(&self, round: &Round, is_through: bool, turn: &mut Turn) {
+        for guest in &turn.census.guests {
+            let member = turn.census.get(guest.pid);
+            // A provisioner may call `terraform`, and its own run cannot stop while that waits.
+            let is_part_of_a_run = member.is_some_and(|member| member.below.is_some());
+            let name = || guest.command.name.clone();
+            let (answer, reason) = match guest.stage {
+                GuestStage::Working => continue,
+                GuestStage::Waiting if is_part_of_a_run => (ToGuest::Start, "another run needs it"),
+                GuestStage::Ended if is_part_of_a_run || member.is_none() => (ToGuest::Dismiss, "it holds no script"),
+                _ if !is_through => continue,
+                GuestStage::Waiting if self.ban.forbids(guest.command.change) => {
+                    turn.decisions.note(Event::RefusedAfterCancel(name()));
+                    (ToGuest::Refuse, "the job is cancelled")
+                }
+                GuestStage::Waiting => (ToGuest::Start, "the script has had its signal"),
+                GuestStage::Ended => {
+                    if self.ban != Ban::Nothing && !round.told.contains(&guest.pid) {
+                        turn.decisions.note(Event::StartedAfterCancel(name()));
+                    }
+                    (ToGuest::Dismiss, "the script has had its signal")
+                }
+            };
+            turn.decisions.add(Action::Tell(guest.pid, answer), reason);
         }
-        ScriptPhase::Freezing { .. } => {
-            callers.is_a_part(member).then_some("it must start nothing before it has its signal")
-        }
-        ScriptPhase::Probing { .. } | ScriptPhase::Draining { .. } => None,
     }
 }
 
 /// A host and a wrapper may each deliver one cancel. If the engine stops quickly, the second finds the script in the
-/// trap that the first began.
+/// trap that the first began. A SIGHUP may be a reload, and so stands for no other signal.
 fn is_a_second_delivery(cancels: &[Arrival], round: &Round, now: Duration) -> bool {
-    round.had_runs
-        && round.cancels.iter().any(|earlier| now < earlier.at + ONE_CANCEL)
-        && !cancels.iter().any(|cancel| cancel.cause.is_deadline())
-}
-
-/// A caller that cannot be held, such as Terragrunt, may start the next stack while the first is stopping.
-fn stop_latecomers(round: &mut Round, turn: &mut Turn) {
-    // A script that has had the signal already may be in its trap, and what that starts is meant to run.
-    if round.cancels.iter().any(Arrival::went_past_tfleash) {
-        return;
-    }
-    for run in turn.census.runs() {
-        if turn.is_a_latecomer(run, round) {
-            turn.stop_run(run, Interrupter::Tfleash, round);
-        }
-    }
+    let repeats = |cancel: &Arrival, earlier: &Arrival| {
+        now < earlier.at + ONE_CANCEL && (earlier.cause.signal() != SIGHUP || earlier.cause == cancel.cause)
+    };
+    let is_a_repeat =
+        |cancel: &Arrival| !cancel.cause.is_deadline() && round.cancels.iter().any(|earlier| repeats(cancel, earlier));
+    round.had_runs && cancels.iter().all(is_a_repeat)
 }

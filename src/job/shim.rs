@@ -2,20 +2,22 @@
 //!
 //! A cancel stops the engine and spares the shim, which may have to revoke a token or pass on the engine's status.
 
+mod parts;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use nix::sys::signal::Signal::{self, *};
 use nix::unistd::Pid;
 
-use super::callers::Callers;
 use super::engine_stop::{Aim, Interrupter};
 use super::held::Held;
 use super::leftovers::Leftovers;
 use super::round::{Arrival, Round};
 use super::times::{ONE_CANCEL, WATCH};
-use super::{Cause, Class, Event, Member, Outlook, Times, Traps, Turn};
+use super::{Cause, Class, Event, Member, Outlook, Times, Turn};
 use crate::sys::process::Exit;
+use parts::Parts;
 
 pub struct ShimJob {
     shim: Pid,
@@ -25,7 +27,7 @@ pub struct ShimJob {
     pub exit: Option<Exit>,
     /// Its output has shown that the apply is complete, so with no engine it is at its last steps.
     has_applied: bool,
-    callers: Callers,
+    parts: Parts,
     held: Held,
     pub leftovers: Leftovers,
     /// `None` until it is cancelled.
@@ -54,7 +56,7 @@ impl ShimJob {
             times,
             exit: None,
             has_applied: false,
-            callers: Callers::new(shim),
+            parts: Parts::new(shim),
             held: Held::default(),
             leftovers: Leftovers::new(times.kill_after()),
             stop: None,
@@ -82,9 +84,12 @@ impl ShimJob {
             turn.decisions.note(Event::Cancelled(Cause::ShimDied.into()));
         }
         let mut stop = match (self.stop.take(), Round::of(&cancels, self.shim)) {
-            (None, None) => return self.leftovers.outlook(self.exit.is_none(), &self.callers, turn),
+            (None, None) => {
+                return self.leftovers.outlook(self.exit.is_none(), |member| self.parts.is_reader(member), turn);
+            }
             (None, Some(round)) => {
-                let until = self.held.begin_probe(&round, self.shim, turn);
+                let is_near = |member: &Member| member.is_caller() || member.process.group == self.shim;
+                let until = self.held.begin_probe(&round, |member| member.is_outside_runs() && is_near(member), turn);
                 ShimStop { round, phase: ShimPhase::Probing { until } }
             }
             (Some(mut stop), _) => {
@@ -100,7 +105,7 @@ impl ShimJob {
     }
 
     fn take_stock(&mut self, turn: &mut Turn) {
-        self.callers.remember(turn.census);
+        self.parts.remember(turn.census);
         self.leftovers.forget_the_dead(turn.census);
         if self.exit.is_some() && !self.leftovers.awaits_any() {
             turn.runs.drop_the_shims_ladder();
@@ -115,7 +120,10 @@ impl ShimJob {
         if let ShimPhase::Probing { until } = stop.phase {
             if turn.now < until {
                 let is_at_work = self.exit.is_none() || !self.held.is_empty();
-                return self.leftovers.outlook(is_at_work, &self.callers, turn).not_over_before(until);
+                return self
+                    .leftovers
+                    .outlook(is_at_work, |member| self.parts.is_reader(member), turn)
+                    .not_over_before(until);
             }
             let mut waiting_for = turn.stop_all_runs(&mut stop.round);
             waiting_for.extend(self.stop_in_place_of_an_engine(&stop.round, turn));
@@ -128,23 +136,25 @@ impl ShimJob {
         turn.climb_ladders();
         self.held.release_all(turn);
         self.held.wake_parents(turn);
-        self.leftovers.outlook(self.exit.is_none(), &self.callers, turn).at_the_latest(Some(turn.now + WATCH))
+        self.leftovers
+            .outlook(self.exit.is_none(), |member| self.parts.is_reader(member), turn)
+            .at_the_latest(Some(turn.now + WATCH))
     }
 
     /// With no engine in sight the shim climbs the ladder itself: it may be fetching a token, or be an engine under
     /// another name. Returns its pid if so.
     fn stop_in_place_of_an_engine(&mut self, round: &Round, turn: &mut Turn) -> Option<Pid> {
         let shim = turn.census.get(self.shim).filter(|_| !round.had_runs && !self.has_applied)?;
-        // Bash catches SIGINT whenever it waits, so for a shell only a trap counts.
-        let handles_sigint =
-            shim.process.catches.has(SIGINT) && shim.manner.traps.is_none_or(|traps| traps == Traps::Sigint);
+        // Bash catches SIGINT whenever it waits for a child, so that shows no trap.
+        let is_waiting = shim.is_shell && turn.census.members.iter().any(|member| member.process.parent == self.shim);
+        let handles_sigint = shim.process.catches.has(SIGINT) && !is_waiting;
         let signal = match round.first().cause.signal() {
             _ if handles_sigint => SIGINT,
             // It was started with that one ignored.
             SIGHUP => SIGTERM,
             signal => signal,
         };
-        for part in self.callers.parts(turn.census).into_iter().filter(|part| part.process.catches.has(signal)) {
+        for part in self.parts.among(turn.census).into_iter().filter(|part| part.process.catches.has(signal)) {
             self.leftovers.wait_for(part);
         }
         let interrupter = if round.has_interrupted(shim) { Interrupter::Host } else { Interrupter::Tfleash };
@@ -156,7 +166,8 @@ impl ShimJob {
     fn stop_latecomers(&mut self, stop: &mut ShimStop, turn: &mut Turn) {
         for run in turn.census.runs() {
             // Its last steps may read state, as `terraform output` does.
-            let is_a_last_step = run.class() == Some(Class::Deaf) && !turn.runs.is_climbing();
+            let is_a_last_step =
+                run.command().is_some_and(|command| command.class == Class::Deaf) && !turn.runs.is_climbing();
             if turn.is_a_latecomer(run, &stop.round) && !is_a_last_step {
                 turn.runs.drop_the_shims_ladder();
                 self.end(stop, SIGTERM, "the shim has started an engine after the cancel", turn);
@@ -195,8 +206,7 @@ impl ShimJob {
     fn end(&self, stop: &mut ShimStop, gentle: Signal, reason: &'static str, turn: &mut Turn) {
         let signal =
             if matches!(stop.phase, ShimPhase::LastSteps { was_signalled: true, .. }) { SIGKILL } else { gentle };
-        let parts: Vec<&Member> = self.callers.parts(turn.census);
-        for part in parts {
+        for part in self.parts.among(turn.census) {
             turn.decisions.signal(part, signal, reason);
             if part.pid() == self.shim {
                 turn.decisions.note(Event::EndedCaller(signal));

@@ -1,6 +1,7 @@
 //! The job's rules, played against a table of processes.
 
 mod random;
+mod script;
 
 use nix::sys::signal::Signal::*;
 
@@ -30,12 +31,21 @@ fn member(pid: i32, parent: i32, label: Label) -> Member {
         catches,
         ignores,
     };
-    Member { process, label, below: None, reads_output: false, manner: Manner::default() }
+    Member { process, label, below: None, reads_output: false, is_shell: false, has_unread_input: false }
 }
 
 fn engine(pid: i32, class: Class) -> Member {
     let parent = if pid == CHILD { 2 } else { CHILD };
-    member(pid, parent, Label::Engine { name: format!("run {pid}"), class, is_signalled: false, is_real: true })
+    member(
+        pid,
+        parent,
+        Label::Engine { command: command(pid, class), is_signalled: false, is_new: false, is_real: true },
+    )
+}
+
+/// One that writes is an apply.
+fn command(pid: i32, class: Class) -> RunCommand {
+    RunCommand { name: format!("run {pid}"), class, change: (class == Class::Writes).then_some(Change::Apply) }
 }
 
 fn caller() -> Member {
@@ -43,7 +53,7 @@ fn caller() -> Member {
 }
 
 fn shell() -> Member {
-    Member { manner: Manner { traps: Some(Traps::Absent), ..Manner::default() }, ..caller() }
+    Member { is_shell: true, ..caller() }
 }
 
 fn provider(pid: i32, engine: i32) -> Member {
@@ -64,7 +74,9 @@ fn works_on(attempt: Attempt, providers: &[Provider]) -> Vec<Named> {
 
 struct Table {
     job: Job,
+    is_script: bool,
     members: Vec<Member>,
+    guests: Vec<Guest>,
     now: Duration,
     /// `MILLISECONDS WHAT PID`, for all but SIGCONT and notes.
     done: Vec<String>,
@@ -81,6 +93,8 @@ impl Table {
         Self {
             job: Job::new(kind, times, Pid::from_raw(CHILD), Vec::new()),
             members,
+            is_script: kind == Kind::Script,
+            guests: Vec::new(),
             now: Duration::ZERO,
             done: Vec::new(),
             interrupted_twice: Vec::new(),
@@ -92,7 +106,7 @@ impl Table {
         if self.job.is_over() {
             return;
         }
-        let census = Census { members: self.members.clone(), has_guests: false };
+        let census = Census { members: self.members.clone(), guests: self.guests.clone() };
         let mut decisions = self.job.step(self.now, &census);
         while !decisions.is_empty() {
             let decision = decisions.remove(0);
@@ -102,6 +116,10 @@ impl Table {
                 Action::Release(pid) => format!("release {pid}"),
                 Action::Signal(process, signal) if signal != SIGCONT => format!("{signal} {}", process.pid),
                 Action::SignalGroup(signal) if signal != SIGCONT => format!("{signal} group"),
+                Action::Tell(pid, message) => {
+                    self.hear(pid, message);
+                    format!("{message:?} {pid}")
+                }
                 Action::Attempt { engine, attempt, providers } => {
                     let touched = works_on(attempt, &providers);
                     let pids: Vec<i32> = touched.iter().map(|provider| provider.pid).collect();
@@ -119,6 +137,32 @@ impl Table {
             };
             self.done.push(format!("{} {what}", self.now.as_millis()));
         }
+    }
+
+    /// What a guest does with an answer.
+    fn hear(&mut self, pid: Pid, message: ToGuest) {
+        match message {
+            ToGuest::Start => self.set_stage(pid.as_raw(), GuestStage::Working),
+            ToGuest::Refuse | ToGuest::Dismiss => {
+                self.guests.retain(|guest| guest.pid != pid);
+                self.members.retain(|member| member.pid() != pid);
+            }
+            ToGuest::Cancel(_) => {}
+        }
+    }
+
+    fn set_stage(&mut self, pid: i32, stage: GuestStage) {
+        let guest = self.guests.iter_mut().find(|guest| guest.pid.as_raw() == pid).unwrap();
+        guest.stage = stage;
+        let member = self.members.iter_mut().find(|member| member.pid().as_raw() == pid).unwrap();
+        member.label = if stage == GuestStage::Waiting { Label::Other } else { Label::Inner(guest.command.clone()) };
+    }
+
+    fn add_guest(&mut self, pid: i32, parent: i32, change: Option<Change>, stage: GuestStage) -> &mut Self {
+        let command = RunCommand { change, ..command(pid, Class::Writes) };
+        self.guests.push(Guest { pid: Pid::from_raw(pid), command, stage });
+        self.start(member(pid, parent, Label::Other)).set_stage(pid, stage);
+        self
     }
 
     /// Without a step, as when several things happen between two.
@@ -153,6 +197,7 @@ impl Table {
 
     fn end(&mut self, pid: i32) -> &mut Self {
         self.members.retain(|member| member.pid().as_raw() != pid);
+        self.guests.retain(|guest| guest.pid.as_raw() != pid);
         if pid == CHILD {
             return self.note(Event::ChildEnded(Exit::Code(0)));
         }
@@ -186,49 +231,16 @@ fn an_engine_is_held_until_it_is_known_whether_the_host_has_signalled_it() {
 
     let mut table = direct();
     table.cancel(TERM).members[0].label =
-        Label::Engine { name: String::new(), class: Class::Writes, is_signalled: true, is_real: true };
+        Label::Engine { command: command(CHILD, Class::Writes), is_signalled: true, is_new: false, is_real: true };
     table.until(900).expect(&["0 hold 10", "100 release 10"]);
 }
 
 #[test]
 fn an_engine_that_ignored_a_ctrl_c_has_not_had_it() {
-    for (ignores, done) in [(0, &["0 hold 10"][..]), (1 << 1, &["0 hold 10", "0 SIGTERM 11"])] {
+    for (ignores, done) in [(0, &[][..]), (1 << 1, &["0 SIGTERM 11"])] {
         let mut table = Table::new(Kind::Script, vec![caller(), engine(11, Class::Writes)]);
         table.members[1].process.ignores = Signals(ignores);
         table.cancel(Cancel { cause: Cause::Keyboard, reach: Reach::Group }).expect(done);
-    }
-}
-
-#[test]
-fn a_script_gets_the_signal_after_its_engines_and_a_neighbour_never_does() {
-    let tee = Member { reads_output: true, ..member(13, CHILD, Label::Other) };
-    let mut table = Table::new(Kind::Script, vec![caller(), engine(11, Class::Writes), engine(12, Class::Reads), tee]);
-    table.cancel(TERM).until(500).done.retain(|line| line.starts_with("100 "));
-    table.expect(&["100 SIGINT 11", "100 SIGINT 12", "100 release 13", "100 release 12", "100 release 11"]);
-    table.end(11).until(900).expect(&[]);
-    table.members.iter_mut().for_each(|member| member.reads_output = false);
-    table.end(12).expect(&["900 SIGTERM 10", "900 release 10"]);
-    table.start(engine(14, Class::Writes)).look();
-    table.until(900_000).expect(&[]);
-}
-
-#[test]
-fn a_caller_that_must_run_is_held_only_for_its_signal_and_what_it_starts_is_stopped() {
-    let mut table = Table::new(
-        Kind::Script,
-        vec![Member { manner: Manner { must_run: true, ..Manner::default() }, ..caller() }, engine(11, Class::Writes)],
-    );
-    table.cancel(Cause::Keyboard).until(10).start(engine(12, Class::Writes)).until(30);
-    table.expect(&["0 SIGINT 11", "25 SIGINT 12"]).end(11).expect(&["30 hold 10"]);
-    table.start(member(13, CHILD, Label::Other)).until(90);
-    table.expect(&["31 hold 13", "32 SIGINT 10", "32 SIGINT 13", "32 release 10", "57 release 13"]);
-}
-
-#[test]
-fn a_program_is_held_for_a_second_and_a_shell_until_its_engines_have_stopped() {
-    for (caller, later) in [(caller(), &["1000 release 10"][..]), (shell(), &[])] {
-        let mut table = Table::new(Kind::Script, vec![caller, engine(11, Class::Writes)]);
-        table.cancel(Cause::Keyboard).expect(&["0 hold 10", "0 SIGINT 11"]).until(9_000).expect(later);
     }
 }
 
@@ -239,30 +251,6 @@ fn an_engine_that_stays_silent_after_the_keepers_signal_gets_one_of_its_own() {
     direct().cancel(keeper_alone).until(5_000).note(Event::Working).until(60_000).expect(&["7000 SIGINT group"]);
     for answer in [Event::HeardInterrupt, Event::Cancelled(TERM.into())] {
         direct().note(Event::Working).cancel(keeper_alone).note(answer).until(5_000).expect(&[]);
-    }
-}
-
-#[test]
-fn only_a_bash_that_would_carry_on_gets_sigterm_for_sigint() {
-    for (traps, signal) in
-        [(Some(Traps::Others), "0 SIGTERM 10"), (Some(Traps::Sigint), "0 SIGINT 10"), (None, "0 SIGINT 10")]
-    {
-        let mut table = Table::new(
-            Kind::Script,
-            vec![Member { manner: Manner { traps, ..Manner::default() }, ..caller() }, engine(11, Class::Writes)],
-        );
-        table.cancel(Cause::Keyboard).end(11).expect(&["0 hold 10", "0 SIGINT 11", signal, "0 release 10"]);
-    }
-}
-
-#[test]
-fn a_script_that_may_be_in_its_exit_trap_gets_no_sigterm_even_if_it_is_deaf() {
-    for (reach, gets_sigterm) in [(Reach::Nobody, true), (Reach::Group, false), (Reach::Everyone, false)] {
-        let mut script = Member { manner: Manner { traps: Some(Traps::Others), ..Manner::default() }, ..caller() };
-        script.process.ignores = Signals(1 << 1);
-        let mut table = Table::new(Kind::Script, vec![script, engine(11, Class::Writes)]);
-        table.cancel(Cancel { cause: Cause::Signal(SIGINT), reach }).until(200).end(11);
-        assert_eq!(table.done.contains(&"200 SIGTERM 10".to_owned()), gets_sigterm, "{reach:?}: {:?}", table.done);
     }
 }
 
@@ -301,9 +289,9 @@ fn only_its_deadline_forces_a_script_and_engines_still_stop_first() {
     let script = || Table::new(Kind::Script, vec![member(CHILD, 2, Label::Other)]);
     script().cancel(TERM).until(9_000_000).expect(&["100 SIGTERM group"]);
     let mut table = script();
-    table.cancel(Cause::JobDeadline).members = vec![shell(), engine(11, Class::Writes)];
+    table.cancel(Cause::JobDeadline).members = vec![shell(), engine(11, Class::Reads)];
     table.until(12_000).expect(&["0 SIGTERM group", "10000 hold 10", "10000 SIGINT 11"]);
-    table.end(11).expect(&["12000 SIGKILL 10", "12000 release 10"]);
+    table.end(11).until(12_010).expect(&["12002 SIGKILL 10", "12002 release 10"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Step;
+use super::{Class, Step};
 
 /// How long a cancel waits to see whether the host is signalling the engine too.
 pub const PROBE: Duration = Duration::from_millis(100);
@@ -11,6 +11,8 @@ pub const ONE_CANCEL: Duration = Duration::from_secs(1);
 /// How often a job that is being stopped is looked at for a new engine, which needs far longer to do any work.
 pub const WATCH: Duration = Duration::from_millis(25);
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(180);
+/// Helm's provider ignores a stop request for 5 minutes, and leaves its release pending if it is killed before then.
+const DEFAULT_GRACE_FOR_WRITES: Duration = Duration::from_secs(360);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Wait {
@@ -56,9 +58,15 @@ impl Default for Times {
 }
 
 impl Times {
+    /// The default grace depends on the command.
+    pub fn for_class(self, class: Class) -> Self {
+        let is_longer = class == Class::Writes && !self.grace_is_set;
+        Self { grace: self.grace.map(|grace| if is_longer { DEFAULT_GRACE_FOR_WRITES } else { grace }), ..self }
+    }
+
     /// How long a stop in overtime can take: no budget shortens the save, or what comes after it.
     pub fn longest_stop(&self) -> Option<Duration> {
-        Some(self.overtime? + self.length(Wait::Save) + self.kill_after())
+        Some(self.overtime? + self.for_class(Class::Writes).length(Wait::Save) + self.kill_after())
     }
 
     pub fn kill_after(&self) -> Duration {

@@ -153,6 +153,8 @@ impl Record {
             Event::Took { step, run: Some(run), .. } if step.is_force() => self.stopping.forced.push(run),
             Event::CutShort(run) => self.stopping.cut_short.push(run),
             Event::StartedAfterCancel(run) => self.stopping.started_after.push(run),
+            Event::RefusedAfterCancel(run) if self.stopping.refused.contains(&run) => {}
+            Event::RefusedAfterCancel(run) => self.stopping.refused.push(run),
             Event::EndedCaller(signal) => self.stopping.substitute_signal = Some(signal),
 
             Event::ChildEnded(exit) => {
@@ -205,10 +207,6 @@ impl Record {
 
     pub fn cause(&self) -> Option<Cause> {
         self.stopping.first_cancel.map(|first| first.cause)
-    }
-
-    pub fn cut_short(&self) -> &[String] {
-        &self.stopping.cut_short
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -365,12 +363,12 @@ impl Record {
         match self.ending.keeper.or(self.ending.status()) {
             _ if self.was_forced() || self.stopping.deadline.is_some() => Exit::Code(FORCED),
             _ if self.ending.lost_output => Exit::Signal(libc::SIGPIPE),
-            Some(Exit::Code(0)) if !self.stopping.cut_short.is_empty() => {
+            Some(Exit::Code(0)) if !self.stopping.cut_short.is_empty() || !self.stopping.refused.is_empty() => {
                 Exit::Code(128 + signal.map_or(0, |signal| signal as i32))
             }
             // Its stage is gone with its keeper, and with that the providers that it has installed.
             Some(Exit::Code(0)) if self.stopping.lost_keeper && self.run.command == "init" => Exit::Code(OWN_ERROR),
-            // The script died of the SIGTERM that it got in place of a SIGINT. If a bash has started tfleash, that one
+            // The shim died of the SIGTERM that it got in place of a SIGINT. If a bash has started tfleash, that one
             // would carry on after its own SIGINT unless its child dies of one.
             Some(Exit::Signal(libc::SIGTERM)) if by_sigint && self.stopping.substitute_signal.is_some() => {
                 Exit::Signal(libc::SIGINT)

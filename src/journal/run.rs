@@ -144,10 +144,7 @@ impl Run {
     }
 
     pub fn class(&self) -> Option<Class> {
-        match self.kind {
-            Kind::Direct(class) | Kind::Shim(class) => Some(class),
-            Kind::Script => None,
-        }
+        self.kind.class()
     }
 
     /// A command that tfleash does not know may.
@@ -195,8 +192,7 @@ impl Run {
 
     /// Whether `process` is a part of this run, or of what the run has started.
     pub fn is_above(&self, process: Pid) -> bool {
-        let mut line = std::iter::successors(os::process(process), |child| os::process(child.parent));
-        line.any(|ancestor| [self.front, self.keeper].contains(&Birth::from(&ancestor)))
+        Process::lineage(process).any(|ancestor| [self.front, self.keeper].contains(&Birth::from(&ancestor)))
     }
 }
 

@@ -103,6 +103,7 @@ fn of_script(record: &Record) -> Vec<String> {
         None => {}
     }
     lines.extend(list_runs("the cancel cut short", &record.stopping.cut_short));
+    lines.extend(list_runs("refused after the cancel", &record.stopping.refused));
     lines.extend(list_runs("started after the cancel", &record.stopping.started_after));
     if !record.stopping.forced.is_empty() || record.stopping.last_force().is_some() {
         lines.push(

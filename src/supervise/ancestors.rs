@@ -9,7 +9,7 @@ use crate::sys::process::{Handle, Process};
 
 /// A handle on the caller and on each process above it, short of PID 1 and within `bounds`.
 pub fn watch(bounds: Option<JobBounds>) -> Vec<Handle> {
-    let line = std::iter::successors(os::process(getppid()), |process| os::process(process.parent));
+    let line = Process::lineage(getppid());
     let mut ancestors: Vec<Process> = line.take_while(|process| process.pid.as_raw() > 1).take(64).collect();
     if let Some(bounds) = bounds {
         ancestors.truncate(count_of_the_job(&ancestors, bounds));

@@ -1,6 +1,5 @@
 //! The keeper's child and its process group, with job control: prompts, Ctrl-Z and `fg`.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 
 use nix::sys::signal::Signal;
@@ -28,8 +27,8 @@ pub struct Child {
     pub kind: Kind,
     pub terminal: Terminal,
     pub holds: Holds,
-    /// The writing ends of pipes whose readers must not end yet, by reader.
-    pub open_inputs: BTreeMap<Pid, File>,
+    /// The writing ends of pipes whose readers must not end yet.
+    pub open_outputs: Vec<File>,
     group: Group,
     /// Once it has one it has been reaped, and its pid and its group's id may be another's.
     exit: Option<Exit>,
@@ -37,27 +36,32 @@ pub struct Child {
     state: Suspension,
     /// The run is being stopped with nobody at the keyboard, so it must not wait for `fg`.
     unattended: bool,
+    /// It gets the terminal whenever that is the caller's to give, and not only when it asks.
+    lends_unasked: bool,
     gave_up_terminal: bool,
 }
 
 impl Child {
-    pub fn new(group: Group, kind: Kind, terminal: Terminal, front: Pid) -> Self {
+    pub fn new(group: Group, kind: Kind, terminal: Terminal, lends_unasked: bool, front: Pid) -> Self {
         let holds = Holds::default();
         let mut child = Self {
             kind,
             terminal,
             holds,
-            open_inputs: BTreeMap::new(),
+            open_outputs: Vec::new(),
             group,
             exit: None,
             front,
             state: Suspension::Running,
             unattended: false,
+            lends_unasked,
             gave_up_terminal: false,
         };
         if !matches!(kind, Kind::Direct(_)) && child.terminal.listen_in(group) {
             // It may have asked for the terminal already, and then does so again.
             child.resume(true);
+        } else {
+            child.offer_terminal();
         }
         child
     }
@@ -112,7 +116,14 @@ impl Child {
     /// terminal, so that the runs inside it can tell Ctrl-C from a host's SIGINT.
     pub fn take_keyboard(&mut self) {
         if self.kind != Kind::Script || !self.is_alive() {
+            self.lends_unasked = false;
             self.terminal.take_back(self.group);
+        }
+    }
+
+    fn offer_terminal(&mut self) {
+        if self.lends_unasked && !self.gave_up_terminal {
+            self.terminal.lend(self.group);
         }
     }
 
@@ -127,7 +138,7 @@ impl Child {
         if must_give_up {
             self.terminal.leave(self.group);
         } else if self.is_alive() && self.terminal.listen_in(self.group) {
-            self.terminal.lend(self.group);
+            self.offer_terminal();
         }
     }
 
@@ -178,6 +189,7 @@ impl Child {
     /// Another member of the caller's group, such as a pager, has been stopped for using the terminal.
     pub fn yield_terminal(&mut self, signal: Signal, link: &LinkToFront) {
         if self.terminal.is_lent() {
+            self.lends_unasked = false;
             self.terminal.take_back(self.group);
             self.terminal.signal_caller(Signal::SIGCONT);
         } else if self.terminal.is_with_caller() {
@@ -194,9 +206,7 @@ impl Child {
             self.terminal.abandon(self.group);
         }
         self.state = Suspension::Running;
-        if self.kind == Kind::Script && self.is_alive() && !self.gave_up_terminal {
-            self.terminal.lend(self.group);
-        }
+        self.offer_terminal();
         self.go_on();
     }
 

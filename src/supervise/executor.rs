@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::child::Child;
+use super::guests::Guests;
 use super::link::LinkToFront;
 use super::messages::ToFront;
 use super::{disconnect, send};
@@ -17,6 +18,7 @@ use crate::sys::tripwire::Tripwire;
 /// The parts of the keeper that a job's decisions work on.
 pub struct Executor<'a> {
     pub child: &'a mut Child,
+    pub guests: Option<&'a mut Guests>,
     pub link: &'a LinkToFront,
     pub backstop: Option<&'a Tripwire>,
     pub journal: &'a mut Journal,
@@ -35,17 +37,16 @@ impl Executor<'_> {
                 Action::Release(pid) => self.child.holds.release(pid),
                 Action::Signal(process, signal) => send::signal(&process, signal),
                 Action::SignalGroup(signal) => self.child.signal_group(signal),
-                Action::KeepInputOpen(process) => {
-                    self.child.open_inputs.extend(os::keep_input_open(process.pid).map(|input| (process.pid, input)));
-                }
-                Action::CloseInput(pid) => drop(self.child.open_inputs.remove(&pid)),
+                Action::KeepOutputsOpen(process) => self.child.open_outputs.extend(os::reopen_outputs(process.pid)),
+                Action::CloseOutputs => self.child.open_outputs.clear(),
+                Action::Tell(pid, message) => self.guests.iter_mut().for_each(|guests| guests.tell(pid, message)),
                 Action::Spare(_) => {}
                 Action::Attempt { engine, attempt, providers } => {
                     let next = job.attempted(now, census, engine, self.attempt(attempt, &providers));
                     decisions = next.into_iter().chain(decisions).collect();
                 }
                 Action::Reached(run, step) => {
-                    self.link.inform(ToFront::Reached(run, step));
+                    self.link.inform(ToFront::Reached(run.as_raw(), step));
                     // Its SIGINT would now be the engine's second.
                     if let Some(backstop) = self.backstop {
                         backstop.disarm();

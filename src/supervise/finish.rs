@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use super::guests;
 use super::keeper::Keeper;
 use super::messages::ToFront;
 use super::output::{CHUNK, Pace};
 use super::sweep::{self, Scope};
-use super::wait::Watched;
-use crate::job::Event;
+use crate::job::{Ban, Event};
 use crate::message::say;
 use crate::sys::process::{self, Exit};
 
@@ -20,7 +20,7 @@ impl Keeper {
     /// Takes the terminal back, and kills what the way that the job ended calls for.
     pub(super) fn sweep(&mut self) {
         let (Some(job), Some(mut child)) = (self.job.take(), self.child.take()) else { return };
-        self.watched = Watched::default();
+        self.watched.clear();
         child.terminal.leave(child.group());
         let (swept, scope) = sweep::sweep(child.group(), &self.engines, &self.journal.record);
         for archive in &self.archives {
@@ -30,8 +30,7 @@ impl Keeper {
         if scope == Scope::Everything || self.journal.record.cause().is_some() {
             child.terminal.restore_modes();
         }
-        self.note_runs_after_cancel();
-        self.close_links();
+        self.close_links(job.ban());
         self.read_last_output();
         if !swept.is_empty() {
             self.note(Event::Swept(swept));
@@ -43,20 +42,13 @@ impl Keeper {
         self.leave_by = if self.journal.record.is_past_grace() { Some(self.clock.now()) } else { job.end_of_grace() };
     }
 
-    fn note_runs_after_cancel(&mut self) {
-        let Some(links) = &self.links else { return };
-        for run in links.guest_book.started_after_cancel(self.journal.record.cut_short()) {
-            self.note(Event::StartedAfterCancel(run));
-        }
-    }
-
     /// A script can leave a shell running, which has remembered where it found `terraform` and may yet call it. So
     /// the folder of links is removed only if nothing is left.
-    fn close_links(&mut self) {
+    fn close_links(&mut self, ban: Ban) {
         let Some(links) = self.links.take() else { return };
         let has_live_children = process::reap_all();
         if has_live_children {
-            links.keep();
+            links.keep(ban);
         }
     }
 
@@ -107,6 +99,7 @@ impl Keeper {
     pub fn finish(mut self: Box<Self>, exit: Exit) -> Exit {
         self.journal.close(self.clock.now(), exit);
         self.wait_for_reader();
+        self.script.take().into_iter().for_each(guests::check_out);
         self.link.inform(ToFront::Ended(exit));
         // A real keeper's own status is of no interest to anyone.
         let own_exit = if self.is_front() { exit } else { Exit::Code(0) };

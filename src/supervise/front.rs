@@ -14,7 +14,7 @@ use super::keeper::Keeper;
 use super::link::LinkToKeeper;
 use super::messages::{FOREIGN, ToFront, ToKeeper};
 use super::takeover::Reported;
-use crate::job::{DEADLINE_SIGNAL, Kind, PARENT_SIGNAL, STOP_SIGNAL};
+use crate::job::{Kind, STOP_SIGNAL};
 use crate::sys::io::wait_for;
 use crate::sys::process::{self, ChildChange, Exit, Group};
 use crate::sys::real_time::RealTimeReceiver;
@@ -22,9 +22,9 @@ use crate::sys::signals::{self, Sender, SignalReceiver};
 
 /// Around an engine any other signal stays blocked: engines ignore those, or take them for a fault of their own.
 #[rustfmt::skip]
-const HEARD: [Signal; 16] = [
+const HEARD: [Signal; 14] = [
     SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGQUIT, SIGABRT, SIGWINCH, SIGUSR1, SIGUSR2,
-    DEADLINE_SIGNAL, PARENT_SIGNAL, STOP_SIGNAL,
+    STOP_SIGNAL,
 ];
 
 pub struct Front {
@@ -149,7 +149,9 @@ impl Front {
         while let Some(message) = self.link.receive() {
             match message {
                 ToFront::Started(group) => self.reported.group = Some(group),
-                ToFront::Reached(pid, step) => self.reported.reached.push((pid, step, self.gear.clock.now())),
+                ToFront::Reached(pid, step) => {
+                    self.reported.reached.push((Pid::from_raw(pid), step, self.gear.clock.now()));
+                }
                 ToFront::ChildEnded(exit) => self.reported.child_exit = Some(exit),
                 ToFront::Stop(signal) if may_stop => self.stop(signal, None),
                 ToFront::StopGroup(signal) if may_stop => self.stop(signal, self.gear.terminal.caller()),

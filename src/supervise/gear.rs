@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::clock::Clock;
+use super::guests::LinkToScript;
 use super::output::Output;
 use super::path_links::PathLinks;
 use crate::job::{Cause, Times};
@@ -24,6 +25,8 @@ pub struct Terms {
     pub deadline: Option<Deadline>,
     pub may_disconnect: bool,
     pub lacks_budget: bool,
+    /// The child gets the terminal before it asks.
+    pub lends_terminal: bool,
     /// It runs in CI, and its input is no terminal.
     pub is_unattended: bool,
 }
@@ -37,6 +40,8 @@ pub struct Gear {
     pub terminal: Terminal,
     pub ancestors: Vec<Handle>,
     pub links: Option<PathLinks>,
+    /// To the tfleash around the script that this run is in.
+    pub script: Option<LinkToScript>,
     /// Interrupts the engine if the front and the keeper are both killed. It cannot save one whose output they
     /// relayed: that dies of SIGPIPE at its next line.
     pub backstop: Option<Tripwire>,

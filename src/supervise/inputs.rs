@@ -4,8 +4,9 @@ use nix::sys::signal::Signal::{self, *};
 use nix::unistd::getpid;
 
 use super::keeper::Keeper;
-use super::messages::{ToFront, ToKeeper};
-use crate::job::{Cancel, Cause, Event, Kind, Reach, STOP_SIGNAL};
+use super::link::Link;
+use super::messages::{ToFront, ToKeeper, true_sender};
+use crate::job::{Cancel, Cause, Event, Kind, Reach, STOP_SIGNAL, ToGuest};
 use crate::message::debug;
 use crate::sys::os;
 use crate::sys::process::{self, ChildChange, Exit, Handle};
@@ -16,13 +17,31 @@ impl Keeper {
     pub(super) fn read_inputs(&mut self) {
         // A job in the background is not told of a new size, so any news is a reason to look.
         self.output.resize();
+        // A question is answered only after all that came before it, which may be a cancel.
+        let has_guest_news = self.links.as_mut().is_some_and(|links| links.guests.read());
         self.read_signals();
         self.read_link();
         if self.ancestors.iter().any(Handle::has_exited) {
             self.ancestors.clear();
             self.cancel(Cause::ParentDied);
         }
+        while let Some(ToGuest::Cancel(cause)) = self.script.as_mut().and_then(Link::receive) {
+            self.cancel(cause);
+        }
         self.read_children();
+        if has_guest_news {
+            self.answer_guests();
+        }
+    }
+
+    fn answer_guests(&mut self) {
+        let (Some(links), Some(job), Some(child)) = (&mut self.links, &mut self.job, &self.child) else { return };
+        if !job.was_cancelled() {
+            links.guests.allow_all();
+        }
+        if job.was_cancelled() || !child.is_alive() {
+            job.step_at(self.clock.now());
+        }
     }
 
     fn read_signals(&mut self) {
@@ -38,9 +57,9 @@ impl Keeper {
                 continue;
             }
             let Some(child) = &mut self.child else { continue };
-            let cancel = match (signal, sender) {
+            let cancel = match (signal, true_sender(signal, sender)) {
                 (SIGCHLD | SIGWINCH, _) => continue,
-                (_, Sender::Process(pid)) if pid == getpid() => continue,
+                _ if sender == Sender::Process(getpid()) => continue,
                 // The child itself may be ignoring these, as `timeout` does, or be held.
                 (SIGTTIN | SIGTTOU | SIGTSTP, _) => {
                     if sender == Sender::Terminal && (signal != SIGTSTP || !child.holds.is_empty()) {
@@ -54,8 +73,6 @@ impl Keeper {
                     Cancel { cause: Cause::Keyboard, reach: Reach::Group }
                 }
                 (_, Sender::Terminal) => Cancel { cause: Cause::Signal(signal), reach: Reach::Group },
-                // A Ctrl-C that an inner run repeats for its script's group arrives here too. The reach fits, since
-                // that run and the script have both had it.
                 _ => Cancel { cause: Cause::Signal(signal), reach: Reach::Everyone },
             };
             self.note(Event::Cancelled(cancel));

@@ -19,11 +19,11 @@ use super::child::Child;
 use super::clock::Clock;
 use super::executor::Executor;
 use super::gear::{Gear, Terms};
+use super::guests::LinkToScript;
 use super::link::LinkToFront;
 use super::messages::{ToFront, ToKeeper};
 use super::output::{Output, Pace};
 use super::path_links::PathLinks;
-use super::wait::Watched;
 use crate::engine::Cancelled;
 use crate::failure::Failure;
 use crate::job::{Cause, Census, Event, Job, Kind, Label, Member, STOP_SIGNAL};
@@ -56,8 +56,10 @@ pub struct Keeper {
     /// The child takes this over.
     pub(super) terminal: Option<Terminal>,
     pub(super) links: Option<PathLinks>,
+    pub(super) script: Option<LinkToScript>,
     backstop: Option<Arc<Tripwire>>,
-    pub(super) watched: Watched,
+    /// The processes whose end calls for a new census.
+    pub(super) watched: Vec<Handle>,
     /// From when on a reader that has stopped reading no longer holds up the exit.
     pub(super) leave_by: Option<Duration>,
     /// A cancel that came after the job. It goes on record only if it cuts the output short.
@@ -70,7 +72,7 @@ pub struct Keeper {
 
 impl Keeper {
     pub(super) fn new(gear: Gear, receiver: SignalReceiver, link: LinkToFront, front: Pid) -> Self {
-        let Gear { journal, terms, clock, output, terminal, ancestors, links, backstop } = gear;
+        let Gear { journal, terms, clock, output, terminal, ancestors, links, script, backstop } = gear;
         message::start_queueing();
         Self {
             journal,
@@ -86,8 +88,9 @@ impl Keeper {
             front,
             terminal: Some(terminal),
             links,
+            script,
             backstop: backstop.map(Arc::new),
-            watched: Watched::default(),
+            watched: Vec::new(),
             leave_by: None,
             late_cancel: None,
             prompt_due: None,
@@ -109,9 +112,6 @@ impl Keeper {
                 if cancel.cause != Cause::Keyboard {
                     child.leave_unattended();
                 }
-            }
-            if let Some(links) = &mut self.links {
-                links.guest_book.note_cancel();
             }
             self.output.look_closely();
             if cancel.cause == Cause::Keyboard {
@@ -209,7 +209,8 @@ impl Keeper {
             // While the terminal is lent, the front does not hear of a new size.
             self.receiver.subscribe(&[SIGWINCH]);
         }
-        self.child = self.terminal.take().map(|terminal| Child::new(group, kind, terminal, self.front));
+        let lends = self.terms.lends_terminal;
+        self.child = self.terminal.take().map(|terminal| Child::new(group, kind, terminal, lends, self.front));
         if self.child.as_ref().is_some_and(|child| child.terminal.is_listening()) {
             self.receiver.subscribe(&[SIGTSTP, SIGTTIN, SIGTTOU]);
             signals::block(&[SIGTTOU]);
@@ -232,8 +233,9 @@ impl Keeper {
         if !os::can_see_processes() {
             processes.extend(child.unseen());
         }
-        let has_guests = !child.is_alive() && self.links.as_ref().is_some_and(PathLinks::has_guests);
-        let census = Census { members: census::label(&processes, child.kind, group), has_guests };
+        let guests = self.links.as_mut().map(|links| &mut links.guests);
+        let listed = guests.as_ref().map(|guests| guests.list()).unwrap_or_default();
+        let census = Census { members: census::label(&processes, &listed, child.kind, group), guests: listed };
 
         let engines = || census.members.iter().filter(|member| matches!(member.label, Label::Engine { .. }));
         self.archives.extend(engines().flat_map(|engine| provider::archives_of(&engine.process)));
@@ -241,7 +243,7 @@ impl Keeper {
         let link = &self.link;
         let backstop = self.backstop.as_deref();
         let may_disconnect = self.terms.may_disconnect;
-        Executor { child, link, backstop, journal: &mut self.journal, may_disconnect }.step(job, now, &census);
+        Executor { child, guests, link, backstop, journal: &mut self.journal, may_disconnect }.step(job, now, &census);
 
         child.guard_terminal(job.is_climbing());
         for engine in engines() {
@@ -249,10 +251,9 @@ impl Keeper {
             self.engines.push(engine.process.clone());
         }
         let watched: Vec<&Member> = census.members.iter().filter(|member| job.waits_for(member)).collect();
-        let processes = watched.iter().filter_map(|member| member.process.handle()).collect();
-        self.watched = Watched { processes, has_guests };
+        self.watched = watched.iter().filter_map(|member| member.process.handle()).collect();
         // One has gone already, or this kernel has no descriptor to wait on.
-        if self.watched.processes.iter().filter_map(Handle::fd).count() < watched.len() {
+        if self.watched.iter().filter_map(Handle::fd).count() < watched.len() {
             job.step_soon(now);
         }
         let record = &self.journal.record;

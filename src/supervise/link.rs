@@ -1,14 +1,19 @@
-//! The socket between the front and the keeper. `messages.rs` has what they say to each other.
+//! A socket that carries messages between two processes of tfleash. `messages.rs` has what they say.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::marker::PhantomData;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use super::messages::{Frame, Message, ToFront, ToKeeper};
-use crate::message::debug;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-/// One end of a socket pair. It never blocks, and closes when the process at the other end dies.
+use super::messages::{ToFront, ToKeeper};
+use crate::message::debug;
+use crate::sys::io::wait_for_input;
+
+/// One end of it. It never blocks, and closes when the process at the other end dies.
 pub struct Link<Outgoing, Incoming> {
     /// `None` once the other end has gone.
     socket: Option<UnixStream>,
@@ -22,22 +27,26 @@ pub type LinkToFront = Link<ToFront, ToKeeper>;
 
 pub fn pair() -> io::Result<(LinkToKeeper, LinkToFront)> {
     let (fronts, keepers) = UnixStream::pair()?;
-    fronts.set_nonblocking(true)?;
-    keepers.set_nonblocking(true)?;
-    Ok((Link::over(Some(fronts)), Link::over(Some(keepers))))
+    Ok((Link::over(fronts)?, Link::over(keepers)?))
 }
 
-impl<Outgoing: Message, Incoming: Message> Link<Outgoing, Incoming> {
-    fn over(socket: Option<UnixStream>) -> Self {
-        Self { socket, messages: PhantomData }
+impl<Outgoing: Serialize, Incoming: DeserializeOwned> Link<Outgoing, Incoming> {
+    pub fn over(socket: UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket: Some(socket), messages: PhantomData })
     }
 
     pub fn closed() -> Self {
-        Self::over(None)
+        Self { socket: None, messages: PhantomData }
     }
 
     pub fn try_clone(&self) -> io::Result<Self> {
-        self.socket.as_ref().map(UnixStream::try_clone).transpose().map(Self::over)
+        self.socket.as_ref().map_or(Ok(Self::closed()), |socket| Self::over(socket.try_clone()?))
+    }
+
+    /// Ends it also for any fork that has a copy.
+    pub fn shut_down(&mut self) {
+        let _ = self.socket.take().map(|socket| socket.shutdown(Shutdown::Both));
     }
 
     /// `None` once the other end has gone.
@@ -48,18 +57,25 @@ impl<Outgoing: Message, Incoming: Message> Link<Outgoing, Incoming> {
     /// Fails if the other process has gone, and with `WouldBlock` if it has left some hundred messages unread.
     pub fn send(&self, message: Outgoing) -> io::Result<()> {
         let mut socket = self.socket.as_ref().ok_or(ErrorKind::NotConnected)?;
-        socket.write_all(&message.encode().to_bytes())
+        // In one write, which is short enough for the kernel to take it whole or not at all.
+        socket.write_all(&serde_json::to_vec(&message)?)
     }
 
-    /// `None` if no message is waiting.
+    /// `None` if no message is waiting. It reads no further than the message's end, so `poll` shows the next.
     pub fn receive(&mut self) -> Option<Incoming> {
-        let mut bytes = [0; Frame::LENGTH];
-        match self.socket.as_ref()?.read_exact(&mut bytes) {
-            Ok(()) => Incoming::decode(Frame::from_bytes(bytes)),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
-            Err(_) => {
-                self.socket = None;
-                None
+        let received = Incoming::deserialize(&mut serde_json::Deserializer::from_reader(self.socket.as_ref()?));
+        if received.as_ref().is_err_and(|error| error.io_error_kind() != Some(ErrorKind::WouldBlock)) {
+            self.socket = None;
+        }
+        received.ok()
+    }
+
+    /// Waits for the next message. `None` once the other end has gone.
+    pub fn wait(&mut self) -> Option<Incoming> {
+        loop {
+            wait_for_input(self.fd()?, None);
+            if let Some(message) = self.receive() {
+                return Some(message);
             }
         }
     }

@@ -14,18 +14,17 @@ mod executor;
 mod finish;
 mod front;
 mod gear;
-mod guest_book;
+mod guests;
 mod holds;
 mod inputs;
 mod keeper;
 mod link;
 mod messages;
 mod output;
-pub mod path_links;
+mod path_links;
 pub mod send;
 mod sweep;
 mod takeover;
-mod traps;
 mod wait;
 
 use std::ffi::OsStr;
@@ -35,6 +34,7 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use nix::unistd::{getpid, getppid};
 
+pub use census::{of_invocation, of_script};
 pub use front::Front;
 pub use keeper::Keeper;
 
@@ -43,7 +43,7 @@ use crate::engine::runs_tfleash;
 use crate::failure::Failure;
 use crate::host::Host;
 use crate::invocation::Relay;
-use crate::job::{Cause, Kind, STOP_SIGNAL};
+use crate::job::{Cause, Class, Kind, RunCommand, STOP_SIGNAL};
 use crate::journal::{Birth, Caller, Copier, Journal, Run};
 use crate::message::{debug, say};
 use crate::sys::signals::SignalReceiver;
@@ -70,6 +70,8 @@ pub struct Task<'a> {
     /// script's, for the same reason.
     pub name: &'a OsStr,
     pub relay: Relay,
+    /// For the tfleash around it, if it is in a script.
+    pub description: RunCommand,
 }
 
 pub enum Side {
@@ -78,8 +80,11 @@ pub enum Side {
 }
 
 /// Forks into the front and the keeper.
-pub fn split(task: Task, is_inner: bool, settings: &Settings, host: &Host) -> Result<Side, Failure> {
-    let Task { mut run, mut command, name, relay } = task;
+pub fn split(task: Task, settings: &Settings, host: &Host) -> Result<Side, Failure> {
+    let Task { mut run, mut command, name, relay, description } = task;
+    let lends_terminal = is_given_the_terminal(description.class);
+    let script = guests::check_in(description)?;
+    let is_inner = script.is_some();
     let copier = Copier::start(settings.journal_copy.as_deref().filter(|_| run.state.is_some()));
     let front = getpid();
     let is_script = run.kind == Kind::Script;
@@ -105,12 +110,20 @@ pub fn split(task: Task, is_inner: bool, settings: &Settings, host: &Host) -> Re
     let is_unattended = relay != Relay::Nothing && host.is_ci() && !std::io::stdin().is_terminal();
     let mut gear = Gear {
         journal: Journal::new(run, settings.journal.as_deref(), copier),
-        terms: Terms { times, deadline, may_disconnect: settings.disconnect, lacks_budget, is_unattended },
+        terms: Terms {
+            times,
+            deadline,
+            may_disconnect: settings.disconnect,
+            lacks_budget,
+            lends_terminal,
+            is_unattended,
+        },
         clock: Clock::start(),
         output,
         terminal: Terminal::open(),
         ancestors,
         links: is_script.then(|| PathLinks::create(settings, &mut command)).flatten(),
+        script,
         backstop: (!is_script).then(Tripwire::new).and_then(Result::ok),
     };
     gear.journal.record.caller = caller(is_inner);
@@ -138,12 +151,25 @@ pub fn split(task: Task, is_inner: bool, settings: &Settings, host: &Host) -> Re
     Ok(Side::Keeper(Box::new(Keeper::new(gear, receiver, keeper_end, front)), Box::new(command)))
 }
 
+/// Whether the child is to have the terminal from its start. A password prompt, such as a provisioner's `sudo`, fails
+/// if its group gets the terminal only once it has asked.
+///
+/// But whoever uses the terminal while it is lent is stopped, and its script with it. So it stays with a caller that
+/// goes on beside the run, and with the pager of `plan | less`.
+fn is_given_the_terminal(class: Class) -> bool {
+    // That is how a script's `&` starts a command.
+    let is_in_background = signals::is_ignored(Signal::SIGINT);
+    let may_run_provisioners = matches!(class, Class::Writes | Class::Test);
+    let is_on_terminal = std::io::stdin().is_terminal() || std::io::stderr().is_terminal();
+    !is_in_background && (std::io::stdout().is_terminal() || (may_run_provisioners && is_on_terminal))
+}
+
 fn caller(is_inner: bool) -> Caller {
     if !is_inner {
         return Caller::Outside;
     }
     // Under `tfleash -- terraform apply` the status goes on unchanged to whoever called that.
-    let mut line = std::iter::successors(os::process(getppid()), |process| os::process(process.parent));
+    let mut line = process::Process::lineage(getppid());
     // One that cannot be seen is taken for a shell, which might otherwise go on to the next stack.
     let is_shell = line.find(|process| !runs_tfleash(process)).is_none_or(|caller| caller.is_shell());
     if is_shell { Caller::ShellInScript } else { Caller::ProgramInScript }

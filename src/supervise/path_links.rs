@@ -1,51 +1,24 @@
 //! For `tfleash -- CMD`: a temporary folder at the head of `PATH`, whose `terraform` and `tofu` are tfleash.
-//!
-//! It also holds a FIFO, which each inner run keeps open for writing: when that reads as closed, none is left.
+//! It also holds the socket for those runs.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::guest_book::{self, GuestBook};
+use super::guests::Guests;
 use crate::config::{SCRIPT_VARIABLE, Settings};
 use crate::engine;
-use crate::journal::{Record, Run};
+use crate::job::Ban;
 use crate::message::{debug, say};
-use crate::sys::fs::{is_executable, make_fifo};
-
-/// An inner run's hold on the tfleash around its script, which stays for as long as this is open.
-pub struct Guest {
-    _fifo: File,
-    dir: PathBuf,
-}
-
-impl Guest {
-    /// `None` outside a script.
-    pub fn check_in(run: &Run) -> Option<Self> {
-        let is_fifo = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.file_type().is_fifo());
-        let path = std::env::var_os(SCRIPT_VARIABLE).map(PathBuf::from).filter(is_fifo)?;
-        let fifo = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&path).ok()?;
-        let dir = path.parent()?.to_owned();
-        guest_book::sign_started(&dir, run);
-        Some(Self { _fifo: fifo, dir })
-    }
-
-    pub fn check_out(self, record: &Record) {
-        if record.cause().is_some() {
-            guest_book::sign_cancelled(&self.dir, &record.run);
-        }
-    }
-}
+use crate::sys::fs::is_executable;
 
 pub struct PathLinks {
-    pub(super) guest_book: GuestBook,
-    fifo: File,
+    pub guests: Guests,
     dir: TempDir,
 }
 
@@ -78,32 +51,18 @@ impl PathLinks {
         for name in names {
             own = stand_in(own, dir.path().join(name))?;
         }
-        let fifo_path = dir.path().join(".runs");
-        make_fifo(&fifo_path)?;
-        // An entrypoint often drops to another user before it calls the engine.
-        fs::set_permissions(&fifo_path, Permissions::from_mode(0o622))?;
+        let socket = dir.path().join(".runs");
+        let guests = Guests::listen(&socket)?;
         fs::set_permissions(dir.path(), Permissions::from_mode(0o755))?;
-        let fifo = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&fifo_path)?;
-        let guest_book = GuestBook::create(dir.path())?;
         let path = std::env::join_paths([dir.path().to_owned()].into_iter().chain(engine::search_path()));
-        command.env("PATH", path.map_err(io::Error::other)?).env(SCRIPT_VARIABLE, fifo_path);
-        Ok(Self { guest_book, fifo, dir })
+        command.env("PATH", path.map_err(io::Error::other)?).env(SCRIPT_VARIABLE, socket);
+        Ok(Self { guests, dir })
     }
 
-    pub fn has_guests(&self) -> bool {
-        !matches!((&self.fifo).read(&mut [0; 512]), Ok(0))
-    }
-
-    pub fn keep(self) {
+    pub fn keep(self, ban: Ban) {
+        let closed = self.guests.close(ban);
         let dir = self.dir.keep();
-        debug!("leaving {} for what the script has left running", dir.display());
-    }
-}
-
-impl AsFd for PathLinks {
-    /// Becomes readable when the last inner run has ended.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fifo.as_fd()
+        debug!("leaving {} for what the script has left running: {closed:?}", dir.display());
     }
 }
 

@@ -57,7 +57,7 @@ impl Keeper {
         }
         let (Some(group), Some(mut terminal)) = (reported.group, keeper.terminal.take()) else { return keeper };
         terminal.recover(group);
-        keeper.child = Some(Child::new(group, kind, terminal, getpid()));
+        keeper.child = Some(Child::new(group, kind, terminal, false, getpid()));
         let reached = reported.reached.into_iter().map(|(run, step, at)| Reached { run, step, at }).collect();
         let mut job = Job::new(kind, keeper.terms.times, group.id(), reached);
         // A script's earlier cancels may be long over.

@@ -16,20 +16,12 @@ use crate::sys::process::Handle;
 /// A script that answers a prompt does so sooner.
 const PROMPT_PATIENCE: Duration = Duration::from_secs(2);
 
-/// The processes whose end calls for a new census.
-#[derive(Default)]
-pub struct Watched {
-    pub processes: Vec<Handle>,
-    /// An inner run holds the FIFO of the links, which becomes readable when the last of them has ended.
-    pub has_guests: bool,
-}
-
 /// Why a sleep ended. Several of these can hold at once.
 #[derive(Clone, Copy, PartialEq)]
 enum Wakeup {
-    /// One of the [`Watched`] processes has ended.
+    /// One of the watched processes has ended.
     WatchedEnded,
-    /// There is a signal or a message from the front, or a process above tfleash has died.
+    /// There is a signal or a message from another process of tfleash, or a process above tfleash has died.
     Input,
     /// The engine has written something, or its reader has room for more.
     Output,
@@ -99,10 +91,12 @@ impl Keeper {
     /// Each descriptor to sleep on, with what it means when it is ready.
     fn descriptors(&self) -> impl Iterator<Item = (Wakeup, PollFd<'_>)> {
         let readable = |fd| PollFd::new(fd, PollFlags::POLLIN);
-        let guests = self.links.as_ref().filter(|_| self.watched.has_guests).map(AsFd::as_fd);
-        let watched = self.watched.processes.iter().filter_map(Handle::fd).chain(guests);
+        let watched = self.watched.iter().filter_map(Handle::fd);
+        let guests = self.links.iter().flat_map(|links| links.guests.fds());
+        let script = self.script.as_ref().and_then(|script| script.fd());
         let ancestors = self.ancestors.iter().filter_map(Handle::fd);
-        let inputs = [self.receiver.as_fd()].into_iter().chain(self.link.fd()).chain(ancestors);
+        let inputs =
+            [self.receiver.as_fd()].into_iter().chain(self.link.fd()).chain(ancestors).chain(guests).chain(script);
 
         let watched = watched.map(move |fd| (Wakeup::WatchedEnded, readable(fd)));
         let inputs = inputs.map(move |fd| (Wakeup::Input, readable(fd)));

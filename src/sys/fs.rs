@@ -26,11 +26,6 @@ pub fn is_executable(file: &Path) -> bool {
     access(file, AccessFlags::X_OK).is_ok()
 }
 
-/// Only its owner may use it.
-pub fn make_fifo(path: &Path) -> io::Result<()> {
-    Ok(nix::unistd::mkfifo(path, nix::sys::stat::Mode::S_IRUSR | nix::sys::stat::Mode::S_IWUSR)?)
-}
-
 /// Swaps the two in one step. Network filesystems cannot.
 pub fn exchange(one: &Path, other: &Path) -> io::Result<()> {
     Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?)

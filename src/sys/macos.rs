@@ -121,36 +121,29 @@ pub(super) fn has_other_threads() -> bool {
     false
 }
 
-pub fn read_script(_: Pid) -> String {
-    String::new()
-}
-
 pub fn outputs(_: Pid) -> Vec<String> {
     Vec::new()
 }
 
-pub fn piped_input(_: Pid) -> Option<String> {
-    None
+pub fn has_unread_input(_: Pid) -> bool {
+    false
 }
 
-pub fn keep_input_open(_: Pid) -> Option<std::fs::File> {
-    None
+pub fn reopen_outputs(_: Pid) -> Vec<std::fs::File> {
+    Vec::new()
+}
+
+pub fn reads(_: Pid, _: &str) -> bool {
+    false
+}
+
+pub fn peer(socket: &std::os::unix::net::UnixStream) -> Option<(Pid, Uid)> {
+    let pid = nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::LocalPeerPid).ok()?;
+    Some((Pid::from_raw(pid), nix::unistd::getpeereid(socket).ok()?.0))
 }
 
 pub fn written_fifos(_: Pid) -> Vec<String> {
     Vec::new()
-}
-
-pub fn unread(_: Pid, _: &str) -> Option<usize> {
-    None
-}
-
-pub fn has_room(_: Pid, _: &str) -> bool {
-    false
-}
-
-pub fn is_listening(_: Pid) -> bool {
-    false
 }
 
 /// With no PID namespaces, PID 1 is always launchd and never an engine.

@@ -17,8 +17,23 @@ use super::{io::wait_for, os};
 
 /// A process group that is safe to signal. `killpg(0)` is the sender's own group and `killpg(1)` is every
 /// process on the machine, so this type holds neither.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "i32", into = "i32")]
 pub struct Group(Pid);
+
+impl TryFrom<i32> for Group {
+    type Error = Errno;
+
+    fn try_from(id: i32) -> Result<Self, Errno> {
+        Self::new(Pid::from_raw(id)).ok_or(Errno::EINVAL)
+    }
+}
+
+impl From<Group> for i32 {
+    fn from(group: Group) -> Self {
+        group.0.as_raw()
+    }
+}
 
 impl Group {
     pub fn new(id: Pid) -> Option<Self> {
@@ -120,6 +135,11 @@ impl Process {
         const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "ksh93", "mksh"];
         let program = os::executable(self.pid).unwrap_or_else(|| self.name.as_str().into());
         SHELLS.iter().any(|shell| program.ends_with(shell))
+    }
+
+    /// `pid` and each process above it.
+    pub fn lineage(pid: Pid) -> impl Iterator<Item = Self> {
+        std::iter::successors(os::process(pid), |child| os::process(child.parent))
     }
 
     /// Every live process that this one can see.

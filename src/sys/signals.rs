@@ -196,3 +196,18 @@ fn sent_by_kernel(info: &libc::siginfo_t) -> bool {
 fn sent_by_kernel(info: &libc::siginfo_t) -> bool {
     info.si_pid == 0
 }
+
+/// For `#[serde(with)]`: a signal as its name.
+pub mod by_name {
+    use nix::sys::signal::Signal;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(signal: &Signal, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(signal.as_str())
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Signal, D::Error> {
+        String::deserialize(input)?.parse().map_err(D::Error::custom)
+    }
+}

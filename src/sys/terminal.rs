@@ -1,4 +1,4 @@
-//! The controlling terminal, which stays with the caller until the engine asks for it.
+//! The controlling terminal, which the keeper lends to its child's group.
 
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;

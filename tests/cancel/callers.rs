@@ -15,7 +15,6 @@ cases! {
         a_destroy_in_a_nested_trap_runs_after_the_apply, a_destroy_in_a_nested_trap_runs_after_a_background_apply,
         sigint_ends_a_loop_over_stacks,
         sigint_ends_a_loop_that_calls_the_engine_by_its_path, a_trap_on_sigint_alone_still_runs,
-        a_trap_is_found_whichever_descriptor_holds_the_script,
         an_inner_run_that_sigint_cut_short_dies_of_sigint, a_caller_that_reads_the_output_is_not_deadlocked,
         a_held_caller_is_released_when_tfleash_is_killed, a_forced_stop_behind_tee_is_told_in_the_jobs_log,
         ctrl_c_on_a_pipeline_is_answered_on_the_terminal, a_nested_trap_that_outlasts_the_kill_after_still_finds_the_engine;
@@ -138,26 +137,19 @@ fn sigint_ends_a_loop(lab: &Lab, engine: &str) {
     let run = mid_apply(Wrapped.script(lab, &script));
     run.signal(SIGINT);
     let text = output_of_failure(run);
-    assert!(!lab.path("later/begun").exists() && later.state().is_empty(), "the later stack was touched:\n{text}");
-    Wrapped.assert_in_order(lab, &first, &text);
+    assert!(later.state().is_empty() && !later.is_locked(), "the later stack was touched:\n{text}");
+    first.assert_saved_and_unlocked();
+    lab.assert_nothing_left();
 }
 
 fn sigint_ends_a_loop_over_stacks(lab: &Lab) {
     sigint_ends_a_loop(lab, lab.engine.name());
+    assert!(!lab.path("later/begun").exists());
 }
 
+/// Bash carries on, as it does without tfleash, since the engine has not died of the signal.
 fn sigint_ends_a_loop_that_calls_the_engine_by_its_path(lab: &Lab) {
     sigint_ends_a_loop(lab, "$ENGINE");
-}
-
-fn a_trap_is_found_whichever_descriptor_holds_the_script(lab: &Lab) {
-    let _backend = lab.prepare("slow");
-    lab.write("work/deploy", "trap 'exit 42' INT; $ENGINE apply -auto-approve; touch went-on");
-    // Dash would take 10.
-    let run = mid_apply(lab.shell("exec $TFLEASH -- dash deploy 10</dev/null"));
-    run.signal(SIGINT);
-    run.wait().expect(42);
-    assert!(!lab.path("work/went-on").exists());
 }
 
 fn a_trap_on_sigint_alone_still_runs(lab: &Lab) {

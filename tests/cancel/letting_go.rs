@@ -1,4 +1,4 @@
-//! A script is held while its engines stop. That must leave nothing stopped, and keep no engine from stopping.
+//! Keeping a script from going on must leave nothing stopped, and keep no engine from stopping.
 
 use crate::support::*;
 
@@ -16,30 +16,36 @@ fn needs_root() {
 
 fn su_ends_as_it_does_bare(lab: &Lab) {
     needs_root();
-    let script = lab.script("deploy", "terraform apply; touch next");
-    for signal in [SIGINT, SIGTERM] {
-        let run = lab.wrapped("-- su -m root -c").args([format!("bash {}", script.display())]).spawn_until("ready");
-        run.signal(signal);
-        assert!(!run.wait().status.success());
-        assert!(!lab.path("work/next").exists());
-        lab.wait_until_empty();
+    for engine in ["terraform".into(), lab.install_stand_in_engine()] {
+        lab.write("work/apply", std::fs::read(&lab.engine.path).unwrap());
+        let script = lab.script("deploy", &format!("{} apply; touch next", engine.display()));
+        for signal in [SIGINT, SIGTERM] {
+            let run = lab.wrapped("-- su -m root -c").args([format!("bash {}", script.display())]).spawn_until("ready");
+            run.signal(signal);
+            assert!(!run.wait().status.success());
+            // Bash carries on after a SIGINT that its child has not died of, and an engine never does.
+            assert!(!lab.path("work/next").exists() || (signal == SIGINT && engine.is_absolute()));
+            let _ = std::fs::remove_file(lab.path("work/next"));
+            lab.wait_until_empty();
+        }
     }
-    assert_eq!(lab.read("work/signals"), "INT\nINT\n");
+    assert_eq!(lab.read("work/signals"), "INT\n".repeat(4));
 }
 
 fn su_with_a_terminal_of_its_own_goes_on_relaying(lab: &Lab) {
     needs_root();
     // As it stops, it writes far more than a terminal holds.
-    let engine = lab.script(
-        "bin/terraform",
-        "trap 'seq 2000000; touch saved; exit 1' INT; touch ready; while sleep 0.05; do :; done",
-    );
-    let script = lab.script("deploy", "terraform apply; touch next");
-    let su = lab.wrapped("-- su --pty -m root -c").args([format!("bash {}", script.display())]);
-    let run = su.env("TFLEASH_BINARY", engine).envs("TFLEASH_GRACE=never TFLEASH_KILL_AFTER=1h").spawn_until("ready");
-    run.signal(SIGTERM);
-    run.wait();
-    assert!(lab.path("work/saved").exists());
+    lab.write("work/apply", "trap 'seq 200000; touch saved; exit 1' INT; touch ready; while sleep 0.05; do :; done");
+    let engine = lab.install_stand_in_engine();
+    for call in ["terraform".as_ref(), engine.as_path()] {
+        let script = lab.script("deploy", &format!("{} apply; touch next", call.display()));
+        let su = lab.wrapped("-- su --pty -m root -c").args([format!("bash {}", script.display())]);
+        let su = su.env("TFLEASH_BINARY", &engine).envs("TFLEASH_GRACE=never TFLEASH_KILL_AFTER=1h");
+        let run = su.spawn_until("ready");
+        run.signal(SIGTERM);
+        run.wait();
+        std::fs::remove_file(lab.path("work/saved")).unwrap();
+    }
 }
 
 /// Trace logging fills a pipe many times over while the engine stops.
@@ -80,7 +86,7 @@ while not os.path.exists('question'):
 open('answer', 'w').close()
 time.sleep(300)
 ";
-    let engine = "trap 'touch question' INT; touch ready; until [ -e answer ]; do sleep 0.02; done; exit 1";
+    let engine = "trap 'touch question' INT TERM; touch ready; until [ -e answer ]; do sleep 0.02; done; exit 1";
     let driver = lab.wrapped("--").args([tool("python3")]).args(["-c", DRIVER]);
     let driver = driver.env("TFLEASH_BINARY", lab.script("bin/terraform", engine));
     let run = driver.env("TFLEASH_GRACE", "never").spawn_until("ready");

@@ -18,6 +18,7 @@ pub mod other_signals;
 pub mod output;
 pub mod runs;
 pub mod script;
+pub mod script_matrix;
 pub mod shims;
 pub mod signals;
 pub mod state;

@@ -131,7 +131,7 @@ fn a_message_starts_on_a_line_of_its_own(lab: &Lab) {
 
 fn a_flood_during_a_cancel_does_not_block_the_engine(lab: &Lab) {
     let engine =
-        "trap 'head -c 30000000 /dev/zero; touch saved; exit 1' INT; touch ready; while :; do sleep 0.02; done";
+        "trap 'head -c 30000000 /dev/zero; touch saved; exit 1' INT TERM; touch ready; while :; do sleep 0.02; done";
     let (_reader, writer) = full_pipe();
     let run = lab.scripted(engine, "apply").envs("TFLEASH_GRACE=500ms").stream(1, writer).spawn_until("ready");
     run.signal(SIGTERM);

@@ -184,7 +184,7 @@ fn an_inner_run_in_the_background_learns_that_the_step_is_ending(lab: &Lab) {
 }
 
 fn a_script_that_carried_on_holds_up_no_other_run(lab: &Lab) {
-    let script = "trap 'terraform apply' TERM; touch began; sleep 300";
+    let script = "trap 'terraform destroy' TERM; touch began; sleep 300";
     let run = lab.wrapped("-- bash -c").args([script]).spawn_until("began");
     run.signal(SIGTERM);
     lab.wait_for_file("work/ready");

@@ -119,7 +119,8 @@ fn an_inner_run_is_not_hurried(lab: &Lab) {
     let run = run.wait_for("two processes died; carrying on");
     Proc::of(lab.read("work/ready").trim().parse().unwrap()).unwrap().signal(SIGINT);
     let said = run.wait().err;
-    let is_a_decision_to_signal = |line: &&str| line.contains("SIGTERM to terraform") && line.contains("because");
+    let is_a_decision_to_signal =
+        |line: &&str| line.contains("SIGTERM") && line.contains("it is a tfleash") && line.contains("because");
     assert_eq!(said.lines().filter(is_a_decision_to_signal).count(), 1, "{said}");
     assert_eq!(said.matches("the cancel cut short").count(), 1, "{said}");
 }

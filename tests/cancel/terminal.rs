@@ -12,14 +12,17 @@ cases! {
     Every: a_prompt_is_answered_across_ctrl_z_and_fg, one_ctrl_c_is_one_interrupt, one_ctrl_c_after_a_prompt_is_one_interrupt,
         a_terminal_that_closes_is_an_orderly_stop, console_reads_the_terminal,
         the_screen_is_a_bare_engines_at_any_width;
+    One: a_provisioners_password_prompt_works;
     Modern: an_apply_that_is_killed_after_yes_is_recovered, hidden_input_and_a_new_width_work_as_they_do_bare;
     StandIn: a_new_width_reaches_an_engine_that_never_asked_anything, much_output_arrives_whole_and_in_order,
         ctrl_c_stops_a_calling_script_too, each_further_ctrl_c_climbs_a_step, the_clock_stands_still_while_suspended,
         a_background_job_stops_at_a_prompt, a_session_leader_shrugs_off_ctrl_z, echo_comes_back_after_a_kill,
         a_prompt_works_in_a_command_substitution, a_prompt_that_nobody_can_answer_fails, a_pager_gets_the_terminal_back,
         a_prompt_works_inside_a_script, a_prompt_works_as_pid_1, ctrl_z_works_after_a_script_has_ended,
-        a_script_that_writes_to_a_tee_is_held, ctrl_c_after_a_prompt_ends_the_script,
-        ctrl_c_reaches_a_run_that_left_the_scripts_group;
+        ctrl_c_after_a_prompt_ends_the_script,
+        ctrl_c_reaches_a_run_that_left_the_scripts_group, a_run_in_a_scripts_background_leaves_it_the_terminal,
+        a_pager_in_a_script_keeps_the_terminal_during_a_plan, ctrl_c_after_bg_and_fg_starts_no_clock,
+        ctrl_c_starts_no_clock_for_a_run_beside_the_one_with_the_terminal;
 }
 
 const CTRL_C: &str = "\x03";
@@ -372,20 +375,69 @@ fn ctrl_c_reaches_a_run_that_left_the_scripts_group(lab: &Lab) {
     let (mut pty, run) = Pty::start(lab.wrapped("-- bash -c").args(["timeout 1h terraform apply; exit $?"]));
     lab.wait_for_file("work/ready");
     pty.press(CTRL_C);
-    run.wait().expect_signal(SIGINT);
+    run.wait().expect(1);
     assert_eq!(lab.read("work/signals"), "INT\n");
 }
 
-/// Its output is not the terminal, but it is no reader of that either.
-fn a_script_that_writes_to_a_tee_is_held(lab: &Lab) {
-    let inner = lab.script("inner", "echo $$ >inner.pid; terraform apply; touch next");
-    let job = lab.wrapped("-- bash -c").args([format!("{inner:?} 2>&1 | tee log")]).envs("STOPS_AT=never");
-    let (_pty, run) = Pty::start(job);
+/// As `sudo` and `openssl` do, it catches SIGTTOU, so its call fails unless its group has the terminal already.
+fn a_provisioners_password_prompt_works(lab: &Lab) {
+    lab.script("work/ask", "exec perl -MPOSIX -e \"$ASK\" </dev/tty");
+    let ask = "$SIG{TTOU} = sub {}; $t = POSIX::Termios->new; $t->getattr(0); $t->setattr(0, TCSANOW) or die; \
+               print qq(password\\n); close STDOUT; exit(<STDIN> ne qq(swordfish\\n))";
+    let provisioner = "provisioner \"local-exec\" { command = \"./ask\" }";
+    lab.write("work/main.tf", format!("resource \"terraform_data\" \"secret\" {{\n {provisioner}\n}}\n"));
+    for line in ["$TFLEASH apply", "$TFLEASH -- terraform apply", "set -o pipefail; $TFLEASH apply | cat"] {
+        let _ = std::fs::remove_file(lab.path("work/terraform.tfstate"));
+        let (mut pty, run) = Pty::start(lab.shell(line).env("ASK", ask).envs("TF_CLI_ARGS_apply=-auto-approve"));
+        pty.press("swordfish\n");
+        assert!(run.wait().status.success(), "{line}: {}", pty.screen());
+    }
+}
+
+/// Runs `body` as a script from an interactive shell, and answers its `read` once its run has started.
+fn assert_script_can_read(lab: &Lab, body: &str) {
+    let _ = std::fs::remove_file(lab.path("work/began"));
+    let engine = "touch began; until [ -e answered ]; do sleep 0.02; done; rm answered";
+    let ask = "until [ -e began ]; do sleep 0.02; done; read -r key </dev/tty; echo \"got $key\"; touch answered";
+    lab.script("work/script", &format!("ask() {{ {ask}; }}; {body}; wait"));
+    let (mut pty, _shell) = shell_with(lab, engine, "./script; echo status=$?\nq");
+    pty.wait_for("got q");
+    pty.wait_for("status=0");
+    assert_lacks(&pty.screen(), "Stopped");
+}
+
+fn a_run_in_a_scripts_background_leaves_it_the_terminal(lab: &Lab) {
+    assert_script_can_read(lab, "$TFLEASH -- $TFLEASH_BINARY & ask");
+    assert_script_can_read(lab, "$TFLEASH apply & ask");
+}
+
+fn a_pager_in_a_script_keeps_the_terminal_during_a_plan(lab: &Lab) {
+    assert_script_can_read(lab, "$TFLEASH plan | ask");
+}
+
+fn ctrl_c_after_bg_and_fg_starts_no_clock(lab: &Lab) {
+    let (mut pty, shell) = Pty::shell(lab);
+    pty.press("$TFLEASH -- bash -c 'terraform apply; true'\n");
     lab.wait_for_file("work/ready");
-    run.signal(SIGTERM);
-    lab.wait_for_file("work/signals");
-    let inner = lab.read("work/inner.pid").trim().parse().unwrap();
-    // The run's own line comes after the first 100 ms, in which every process is held.
-    eventually("the probe to end", || lab.read("work/log").contains("asked terraform to stop"));
-    assert_eq!(Proc::of(inner).unwrap().state, 'T');
+    let front = shell.top.children().remove(0);
+    pty.press(CTRL_Z);
+    pty.wait_for("Stopped");
+    pty.press("bg\n");
+    eventually("the job to go on", || !lab.processes().iter().any(Proc::is_stopped));
+    pty.press("fg\n");
+    eventually("the job to be in front", || pty.foreground() != shell.top.pid);
+    pty.press(CTRL_C);
+    eventually("the end", || !front.is_alive());
+    assert_has(&pty.screen(), "press Ctrl-C again to force it");
+    assert_eq!((lab.read("work/signals"), &lab.report()["cause"]), ("INT\n".to_owned(), &json!("keyboard")));
+}
+
+fn ctrl_c_starts_no_clock_for_a_run_beside_the_one_with_the_terminal(lab: &Lab) {
+    let script = "(cd ../other; terraform apply) & terraform apply; wait";
+    lab.mkdir("other");
+    let (mut pty, run) = Pty::start(lab.wrapped("-- bash -c").args([script]));
+    ["work/ready", "other/ready"].into_iter().for_each(|file| lab.wait_for_file(file));
+    pty.press(CTRL_C);
+    run.wait();
+    assert_eq!(lab.reports().iter().map(|report| &report["cause"]).collect::<Vec<_>>(), ["keyboard"; 2]);
 }

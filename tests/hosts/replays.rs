@@ -165,5 +165,5 @@ fn the_parent_is_followed_only_where_that_is_meant(lab: &Lab) {
 fn a_hosts_budget_does_not_count_from_a_deadline(lab: &Lab) {
     // A deadline that passes before the engine has started keeps it from starting.
     let run = lab.scripted("exec sleep 300", "apply").envs("GITHUB_ACTIONS=true TFLEASH_TIMEOUT=2s");
-    assert_has(&run.run().expect(124).err, "forcing in 3m");
+    assert_has(&run.run().expect(124).err, "forcing in 6m");
 }

@@ -74,6 +74,13 @@ impl Lab {
         file
     }
 
+    /// What tfleash takes for a real engine, by its name and its size. It is bash, so `apply` names a script for it.
+    pub fn install_stand_in_engine(&self) -> PathBuf {
+        let engine = self.install(&tool("bash"), "bin/terraform");
+        self.cmd("truncate").args(["--size=40M"]).args([&engine]).ok();
+        engine
+    }
+
     /// A bash script.
     pub fn script(&self, relative: &str, body: &str) -> PathBuf {
         self.install(&self.write("script.new", format!("#!/bin/bash\n{body}\n")), relative)
@@ -181,6 +188,14 @@ impl Lab {
             0,
             "sockets are left"
         );
+    }
+
+    /// As a host does that is quicker than any of them, however busy this machine is.
+    pub fn signal_every_process_at_once(&self, signal: Signal) {
+        let all = self.processes();
+        all.iter().for_each(|process| process.signal(SIGSTOP));
+        all.iter().for_each(|process| process.signal(signal));
+        all.iter().rev().for_each(|process| process.signal(SIGCONT));
     }
 
     pub fn wait_until_empty(&self) {

@@ -10,6 +10,7 @@ mod moto;
 mod processes;
 mod pty;
 mod run;
+pub mod scripts;
 mod tools;
 
 use std::time::{Duration, Instant};

@@ -113,7 +113,7 @@ fn show_settings(found: &mut Diagnosis, settings: &Settings, engine: Option<&Eng
     let switch = |is_on: bool| Some(if is_on { "on" } else { "off" }.to_owned());
     let values: [(&str, Option<String>); SETTINGS.len()] = [
         ("TFLEASH_BINARY", path(engine.map(|engine| &engine.path))),
-        ("TFLEASH_GRACE", times.grace.map(span)),
+        ("TFLEASH_GRACE", times.for_class(Class::Writes).grace.map(span)),
         ("TFLEASH_KILL_AFTER", Some(times.kill_after()).filter(|&time| time < LONGEST).map(span)),
         ("TFLEASH_BUDGET", times.budget.map(span)),
         ("TFLEASH_TIMEOUT", settings.timeout.map(span)),

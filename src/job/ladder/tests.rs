@@ -55,11 +55,11 @@ fn each_class_climbs_its_table() {
     let climb = |class| play(class, times(None, None), &[(0, Cause::Deadline)], &[]);
     let writes = [
         (Interrupt, 0),
-        (Disconnect, 180_000),
-        (KillProviders, 192_000),
-        (Save, 192_000),
-        (SecondInterrupt, 372_000),
-        (KillGroup, 382_000),
+        (Disconnect, 360_000),
+        (KillProviders, 372_000),
+        (Save, 372_000),
+        (SecondInterrupt, 732_000),
+        (KillGroup, 742_000),
     ];
     assert_eq!(climb(Class::Writes), writes);
     assert_eq!(
@@ -67,7 +67,7 @@ fn each_class_climbs_its_table() {
         [(Interrupt, 0), (SecondInterrupt, 180_000), (KillProviders, 182_000), (KillGroup, 192_000)]
     );
     assert_eq!(climb(Class::Deaf), [(Interrupt, 0), (KillGroup, 10_000)]);
-    assert_eq!(climb(Class::Test), writes[..4]);
+    assert_eq!(climb(Class::Test), [(Interrupt, 0), (Disconnect, 180_000), (KillProviders, 192_000), (Save, 192_000)]);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_budget_leaves_the_grace_half_and_the_save_a_fifth() {
 fn a_runners_budget_rests_on_evidence_and_overtime_extends_it() {
     let runner = Times { needs_evidence: true, budget_after_parent: Some(ms(5_000)), ..times(None, Some(10_000)) };
     let forced_at = |times, events: &[_]| play(Class::Writes, times, events, &[])[1..3].to_vec();
-    let unhurried = [(Disconnect, 180_000), (KillProviders, 192_000)];
+    let unhurried = [(Disconnect, 360_000), (KillProviders, 372_000)];
     assert_eq!(forced_at(runner, &[(0, INT)]), unhurried);
     assert_eq!(forced_at(runner, &[(0, Cause::Deadline), (9_000, INT)]), unhurried);
     assert_eq!(forced_at(runner, &[(0, Cause::Stop)]), unhurried);
@@ -115,7 +115,7 @@ fn only_a_later_signal_or_the_fronts_death_means_that_time_is_nearly_up() {
     for second in
         [(999, INT), (20_000, HUP), (20_000, Cause::Deadline), (20_000, Cause::ReaderGone), (20_000, Cause::ParentDied)]
     {
-        assert_eq!(forced_at(second), 180_000, "{second:?}");
+        assert_eq!(forced_at(second), 360_000, "{second:?}");
     }
 }
 
@@ -174,7 +174,7 @@ fn under_any_order_of_events_it_ends_interrupts_once_and_is_never_early() {
         }
         if !pressed && let Some(&(_, forced_at)) = steps.get(1) {
             assert!(has_clock, "{context}");
-            let grace = times.grace.unwrap().as_millis() as u64;
+            let grace = times.for_class(class).grace.unwrap().as_millis() as u64;
             let unhurried = steps[0].1 + if class == Class::Deaf { grace.clamp(1_000, 10_000) } else { grace };
             let hurried = events
                 .iter()

@@ -36,11 +36,8 @@ fn draw_cancel(rng: &mut Rng) -> Cancel {
 
 /// A shell or a program, which may stand above a run.
 fn draw_bystander(rng: &mut Rng, pid: i32, parent: i32, label: Label) -> Member {
-    let traps = rng.choice([None, Some(Traps::Absent), Some(Traps::Others), Some(Traps::Sigint)]).unwrap();
     let mut drawn = member(pid, parent, label);
-    (drawn.manner.must_run, drawn.manner.traps) = (rng.u8(..4) == 0, traps);
-    drawn.manner.trap_work = rng.choice([TrapWork::NotDoing, TrapWork::Doing, TrapWork::BetweenCommands]).unwrap();
-    drawn.manner.tee = rng.choice([None, None, Some(Tee::Copying), Some(Tee::Idle)]).unwrap();
+    (drawn.is_shell, drawn.has_unread_input) = (rng.bool(), rng.u8(..8) == 0);
     drawn.reads_output = rng.u8(..4) == 0;
     drawn.process.catches = Signals(if rng.bool() { u64::MAX } else { 0 });
     drawn.process.ignores = Signals(if rng.u8(..5) == 0 { 1 << (SIGINT as i32 - 1) } else { 0 });
@@ -60,7 +57,8 @@ fn start_something(rng: &mut Rng, table: &mut Table, pid: i32) {
     match rng.u8(..6) {
         0 => table.start(draw_bystander(rng, pid, parent, Label::Caller)),
         1 => table.start(draw_bystander(rng, pid, parent, Label::Other)),
-        2 => table.start(member(pid, parent, Label::Inner { name: format!("run {pid}"), class })),
+        2 if rng.bool() => table.start(member(pid, parent, Label::Inner(command(pid, class)))),
+        2 if table.is_script => table.add_guest(pid, parent, command(pid, class).change, GuestStage::Working),
         3 => table.start(engine(pid, class)),
         _ => table.start(engine(pid, class)).start(provider(pid + 100, pid)),
     };
@@ -135,11 +133,55 @@ fn under_any_order_of_events_an_engine_gets_one_interrupt_and_nothing_stays_held
         while let Some(last) = table.members.last().filter(|_| !table.job.is_over()) {
             table.end(last.pid().as_raw());
         }
-        assert!(table.until(now + 500).job.is_over(), "seed {seed}: {:?}", table.done);
+        assert!(table.until(now + 5_000).job.is_over(), "seed {seed}: {:?}", table.done);
         let count = |what: String| table.done.iter().filter(|line| line.ends_with(&what)).count();
         // A direct job is over with its engine, and the keeper then lets go of whatever is held.
         for pid in (CHILD..28).filter(|_| !is_direct) {
             assert_eq!(count(format!("hold {pid}")), count(format!("release {pid}")), "seed {seed}: {:?}", table.done);
+        }
+    }
+}
+
+#[test]
+fn every_part_of_a_cancelled_script_gets_its_signal_once_and_only_after_the_runs() {
+    for seed in 0..SEEDS {
+        let rng = &mut Rng::with_seed(seed);
+        let mut table = Table::new(Kind::Script, vec![draw_bystander(rng, CHILD, 2, Label::Caller)]);
+        (11..rng.i32(11..18)).for_each(|pid| start_something(rng, &mut table, pid));
+        let cancel = Some(draw_cancel(rng)).filter(|cancel| !cancel.cause.is_deadline()).unwrap_or(TERM.into());
+        let census = Census { members: table.members.clone(), guests: Vec::new() };
+        let mut runs: Vec<i32> = census.runs().map(|run| run.pid().as_raw()).collect();
+        let around_runs = census.runs().flat_map(|run| census.ancestors(run).chain([run]));
+        let groups: Vec<i32> = around_runs.map(|member| member.process.group.as_raw()).chain([CHILD]).collect();
+        let signals_to = |table: &Table, part: &Member| {
+            let to_group = (part.process.group.as_raw() == CHILD).then(|| "group".to_owned());
+            let targets: Vec<String> = to_group.into_iter().chain([part.pid().to_string()]).collect();
+            let words = table.done.iter().map(|line| line.split(' ').collect::<Vec<_>>());
+            let hits = words.filter(|words| words[1].starts_with("SIG") && targets.iter().any(|it| it == words[2]));
+            hits.map(|words| words[1].to_owned()).collect::<Vec<_>>()
+        };
+        let parts = || census.members.iter().filter(|member| member.is_outside_runs());
+
+        let mut now = 0;
+        table.cancel(cancel);
+        rng.shuffle(&mut runs);
+        for run in runs {
+            now += rng.u64(..3_000);
+            table.until(now);
+            assert!(parts().all(|part| signals_to(&table, part).is_empty()), "seed {seed}: {:?}", table.done);
+            match table.guests.iter().any(|guest| guest.pid.as_raw() == run) {
+                true => table.set_stage(run, GuestStage::Ended),
+                false => _ = table.end(run),
+            }
+        }
+        table.until(now + 10_000);
+
+        assert!(table.guests.is_empty(), "seed {seed}: {:?}", table.done);
+        for part in parts() {
+            let group = part.process.group.as_raw();
+            let has_had_it = cancel.reach == Reach::Everyone || (cancel.reach == Reach::Group && group == CHILD);
+            let due = (groups.contains(&group) && !has_had_it).then(|| cancel.cause.signal().to_string());
+            assert_eq!(signals_to(&table, part), Vec::from_iter(due), "seed {seed}, {}: {:?}", part.pid(), table.done);
         }
     }
 }

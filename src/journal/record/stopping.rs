@@ -38,7 +38,9 @@ pub struct Stopping {
     pub forced: Vec<String>,
     /// The runs that a script started after the cancel, and that were left to run.
     pub started_after: Vec<String>,
-    /// What a shim or a script got in place of the cancel's own signal, so as not to carry on.
+    /// Those that it was not let start.
+    pub refused: Vec<String>,
+    /// What a shim that carried on was sent, or a script that outstayed its deadline.
     pub substitute_signal: Option<Signal>,
 }
 

@@ -1,7 +1,6 @@
 //! Linux: what another process has open.
 
 use std::fs::{self, File, Metadata};
-use std::io::Read;
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -9,7 +8,6 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags};
 use nix::unistd::Pid;
-use procfs::net::TcpState;
 use procfs::process::{FDInfo, FDPermissions, FDTarget};
 
 use super::{entry, variable};
@@ -35,35 +33,29 @@ pub fn open_files(pid: Pid) -> Vec<PathBuf> {
     descriptors(pid).filter_map(path).collect()
 }
 
-/// The first megabyte of a shell's script. It keeps that open for reading on some descriptor above 9, or else reads it
-/// from its standard input.
-pub fn read_script(pid: Pid) -> String {
-    let is_read_only_file =
-        |descriptor: &FDInfo| !descriptor.mode().contains(FDPermissions::WRITE) && link(pid, descriptor.fd).is_file();
-    let mut bytes = Vec::new();
-    for descriptor in descriptors(pid).filter(|descriptor| descriptor.fd == 0 || descriptor.fd > 9) {
-        if is_read_only_file(&descriptor) {
-            let _ = File::open(link(pid, descriptor.fd)).and_then(|file| file.take(1 << 20).read_to_end(&mut bytes));
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
 /// The names of those of its stdout and stderr that another process has to read.
 pub fn outputs(pid: Pid) -> Vec<String> {
     let needs_reader = |name: &String| ["pipe:", "socket:", "/dev/pts/"].iter().any(|kind| name.starts_with(kind));
     [1, 2].into_iter().filter_map(|fd| name_of(pid, fd)).filter(needs_reader).collect()
 }
 
-/// The name of its stdin, if that is a pipe.
-pub fn piped_input(pid: Pid) -> Option<String> {
-    name_of(pid, 0).filter(|name| name.starts_with("pipe:"))
+fn is_pipe(pid: Pid, fd: RawFd) -> bool {
+    link(pid, fd).metadata().is_ok_and(|file| file.file_type().is_fifo())
 }
 
-/// Its input does not end for as long as the result is open.
-pub fn keep_input_open(pid: Pid) -> Option<File> {
-    piped_input(pid)?;
-    File::options().write(true).custom_flags(libc::O_NONBLOCK).open(link(pid, 0)).ok()
+/// Whether its stdin is a pipe in which something waits.
+pub fn has_unread_input(pid: Pid) -> bool {
+    let open = || File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link(pid, 0));
+    is_pipe(pid, 0) && open().is_ok_and(|pipe| rustix::io::ioctl_fionread(pipe).is_ok_and(|count| count > 0))
+}
+
+/// Those of its stdout and stderr that are pipes. Their readers see no end for as long as these are open.
+pub fn reopen_outputs(pid: Pid) -> Vec<File> {
+    [1, 2].into_iter().filter(|&fd| is_pipe(pid, fd)).filter_map(|fd| open_for_writing(pid, fd)).collect()
+}
+
+fn open_for_writing(pid: Pid, fd: RawFd) -> Option<File> {
+    File::options().write(true).custom_flags(libc::O_NONBLOCK).open(link(pid, fd)).ok()
 }
 
 /// The paths of the named pipes that it has open for writing.
@@ -71,46 +63,29 @@ pub fn written_fifos(pid: Pid) -> Vec<String> {
     let is_written_fifo = |descriptor: &FDInfo| {
         matches!(descriptor.target, FDTarget::Path(_))
             && descriptor.mode().contains(FDPermissions::WRITE)
-            && link(pid, descriptor.fd).metadata().is_ok_and(|file| file.file_type().is_fifo())
+            && is_pipe(pid, descriptor.fd)
     };
     descriptors(pid).filter(is_written_fifo).filter_map(|descriptor| name_of(pid, descriptor.fd)).collect()
 }
 
-/// The descriptor by which `pid` reads `pipe`.
-fn reading_end(pid: Pid, pipe: &str) -> Option<RawFd> {
-    let reads_it = |descriptor: &FDInfo| {
+/// Whether `pid` has the reading end of `pipe`.
+pub fn reads(pid: Pid, pipe: &str) -> bool {
+    descriptors(pid).any(|descriptor| {
         descriptor.mode().contains(FDPermissions::READ) && name_of(pid, descriptor.fd).as_deref() == Some(pipe)
-    };
-    descriptors(pid).find(reads_it).map(|descriptor| descriptor.fd)
-}
-
-/// If `pid` has the reading end of `pipe`: how many bytes wait there.
-pub fn unread(pid: Pid, pipe: &str) -> Option<usize> {
-    let pipe = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link(pid, reading_end(pid, pipe)?));
-    Some(pipe.ok().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok()).map_or(usize::MAX, |count| count as usize))
-}
-
-/// Whether `pid` reads `pipe`, and more can be written there. A count of bytes would not tell: a pipe can be as small
-/// as a page, and it fills by pages.
-pub fn has_room(pid: Pid, pipe: &str) -> bool {
-    reading_end(pid, pipe).is_some_and(|fd| as_a_writer_sees(pid, fd).contains(PollFlags::POLLOUT))
-}
-
-/// What `poll` tells a writer of the pipe that `pid` has open as `fd`. Nothing is written.
-fn as_a_writer_sees(pid: Pid, fd: RawFd) -> PollFlags {
-    let opened = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(link(pid, fd));
-    let Ok(pipe) = opened else { return PollFlags::empty() };
-    let mut fds = [PollFd::new(pipe.as_fd(), PollFlags::POLLOUT)];
-    wait_for(&mut fds, Some(Duration::ZERO));
-    fds[0].revents().unwrap_or(PollFlags::empty())
+    })
 }
 
 /// Whether the stderr of `provider` is a pipe with no reader. Its engine reads that for as long as it lives.
 ///
 /// A parent pid of 1 would prove nothing, since in a container the live engine is PID 1.
 pub fn has_lost_its_reader(provider: &Process) -> bool {
+    let is_broken = |pipe: File| {
+        let mut fds = [PollFd::new(pipe.as_fd(), PollFlags::POLLOUT)];
+        wait_for(&mut fds, Some(Duration::ZERO));
+        fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLERR))
+    };
     name_of(provider.pid, 2).is_some_and(|name| name.starts_with("pipe:"))
-        && as_a_writer_sees(provider.pid, 2).contains(PollFlags::POLLERR)
+        && open_for_writing(provider.pid, 2).is_some_and(is_broken)
 }
 
 /// Whether `process` descends from a provider, and still writes to it although it has gone. A daemon that
@@ -130,15 +105,6 @@ pub(in crate::sys) fn sockets(pid: Pid) -> Vec<Socket> {
         _ => None,
     };
     descriptors(pid).filter_map(socket).collect()
-}
-
-/// Whether `pid` listens on a TCP or a Unix socket.
-pub fn is_listening(pid: Pid) -> bool {
-    let sockets = sockets(pid);
-    let Some(entry) = entry(pid).filter(|_| !sockets.is_empty()) else { return false };
-    let mut tcp = [entry.tcp(), entry.tcp6()].into_iter().flatten().flatten();
-    tcp.any(|row| row.state == TcpState::Listen && sockets.iter().any(|socket| socket.inode == row.inode))
-        || !unix_listeners(pid, &sockets).is_empty()
 }
 
 /// The socket files on which `pid` listens, as far as they have the same path for this process.

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
+use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, Uid, getpid};
 use procfs::process::{Process as Entry, StatFlags};
 use procfs::{Current, Uptime};
@@ -145,6 +147,12 @@ pub fn can_read_variables(pid: Pid) -> bool {
 
 pub fn working_dir(pid: Pid) -> Option<PathBuf> {
     entry(pid)?.cwd().ok()
+}
+
+/// The process that made the connection, and its user.
+pub fn peer(socket: &UnixStream) -> Option<(Pid, Uid)> {
+    let peer = getsockopt(socket, sockopt::PeerCredentials).ok()?;
+    Some((Pid::from_raw(peer.pid()), Uid::from_raw(peer.uid())))
 }
 
 pub(super) fn open_process(pid: Pid) -> io::Result<OwnedFd> {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 
+use crate::support::scripts::{Call, Trap, loop_over_stacks};
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +29,8 @@ pub enum Script {
     Loop,
     /// Only in bash: `set -e`, a trap for these conditions that returns, and a pipe into `tee` for each stack.
     LoopWithTrap(&'static str),
+    /// Any kind of trap, with any way to call the next.
+    Stacks(Trap, Call),
     Parallel,
 }
 
@@ -123,7 +126,10 @@ impl Caller {
         ];
         let mut callers: Vec<Self> = Vec::new();
         while callers.len() < depth {
-            let script = rng.choice(scripts).unwrap();
+            let script = match rng.u8(..4) {
+                0 => Stacks(rng.choice(Trap::ALL).unwrap(), rng.choice(Call::ALL).unwrap()),
+                _ => rng.choice(scripts).unwrap(),
+            };
             let shell =
                 if matches!(script, ExecIntoTee | LoopWithTrap(_)) || rng.bool() { Shell::Bash } else { Shell::Dash };
             let caller = if rng.u8(..3) == 0 { rng.choice(programs).unwrap() } else { Self::Shell(shell, script) };
@@ -141,12 +147,17 @@ impl Caller {
     }
 
     pub fn runs_two_stacks(self) -> bool {
-        matches!(self, Self::Shell(_, Script::Loop | Script::LoopWithTrap(_) | Script::Parallel) | Self::TerragruntAll)
+        matches!(
+            self,
+            Self::Shell(_, Script::Loop | Script::LoopWithTrap(_) | Script::Stacks(..) | Script::Parallel)
+                | Self::TerragruntAll
+        )
     }
 
-    /// Whether the output goes through a `tee`, which any signal kills.
+    /// Whether the output goes through a reader such as `tee`, which any signal kills.
     pub fn has_tee(self) -> bool {
-        matches!(self, Self::Shell(_, Script::PipeToTee | Script::ExecIntoTee | Script::LoopWithTrap(_)))
+        matches!(self, Self::Shell(_, Script::Stacks(_, call)) if call.has_reader())
+            || matches!(self, Self::Shell(_, Script::PipeToTee | Script::ExecIntoTee | Script::LoopWithTrap(_)))
     }
 
     /// Whether it answers `signal` by sending one to its child.
@@ -242,6 +253,11 @@ impl Script {
                 "set -e\ntrap 'echo failed >&2' {conditions}\nfor stack in work later; do\n  cd \"$LAB/$stack\"\n  \
                  {next} | tee -a \"$LAB/{name}.log\"\ndone"
             ),
+            Self::Stacks(kind, call) => {
+                let finish = format!("finish() {{ mark began {name}; sleep 0.3 && mark ended {name}; }}");
+                let stacks = loop_over_stacks(kind, &format!("mark armed {name}"), call, next);
+                format!(". \"$LAB/mark.sh\"\n{finish}\n{stacks}")
+            }
             Self::Parallel => format!("for stack in work later; do\n  cd \"$LAB/$stack\"\n  {next} &\ndone\nwait"),
         }
     }

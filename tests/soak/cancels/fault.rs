@@ -90,8 +90,8 @@ impl Fault {
         let has_landed = victim.as_ref().is_some_and(Proc::is_alive);
         let hit = |signal| victim.iter().for_each(|process| process.signal(signal));
         let send = |signal, target| match target {
-            Target::Pid => run.signal(signal),
-            Target::Group => run.signal_group(signal),
+            Target::Pid if !trial.is_reference_for_a_script() => run.signal(signal),
+            Target::Pid | Target::Group => run.signal_group(signal),
             Target::Everyone => {
                 // In the middle of its `exec` the top process shows no environment, and the lab would miss it.
                 let others = trial.lab.processes().into_iter().filter(|process| process.pid != run.top.pid);
@@ -117,7 +117,7 @@ impl Fault {
             Self::StallReader => {
                 reader.stall_for(if trial.plan.stalls_for_good() { PATIENCE } else { Duration::from_secs(3) });
                 sleep(Duration::from_millis(300));
-                run.signal(SIGTERM);
+                send(SIGTERM, Target::Pid);
             }
             Self::OtherInits => other_inits = ["one", "two"].map(|dir| trial.start_other_init(dir)).into(),
         }

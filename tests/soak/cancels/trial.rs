@@ -121,6 +121,11 @@ impl Trial<'_> {
         self.subject == Subject::Tfleash
     }
 
+    /// `tfleash -- CMD` promises a script what it would get from a host that signals its whole group.
+    pub fn is_reference_for_a_script(&self) -> bool {
+        !self.is_wrapped() && self.plan.wrap == Wrap::AroundTheJob
+    }
+
     fn start(&self) -> (Run, Reader, String) {
         let (cmd, script) = launch::command(self.plan, self.subject, self.lab);
         let (run, reader) = if self.plan.has_terminal { Reader::at_a_terminal(cmd) } else { Reader::on_a_pipe(cmd) };
