@@ -3,7 +3,7 @@
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Class};
+use super::{Ban, Change, Class};
 use crate::provider::Provider;
 use crate::sys::process::Process;
 
@@ -22,6 +22,8 @@ pub struct Guest {
     pub pid: Pid,
     pub command: RunCommand,
     pub stage: GuestStage,
+    /// What it has ended with, if it is a script's tfleash itself.
+    pub ban: Ban,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -102,6 +102,10 @@ impl ScriptJob {
         let Some(mut stop) = self.stop.take() else {
             return self.leftovers.outlook(!self.has_ended, |_| false, turn);
         };
+        // Only a nested job knows what the cancel has cut short inside it.
+        if self.ban != Ban::Nothing {
+            self.ban = turn.census.guests.iter().map(|guest| guest.ban).fold(self.ban, Ban::max);
+        }
         self.advance(&mut stop, turn);
         let is_through = matches!(stop.phase, ScriptPhase::Signalled { .. }) && self.held.is_empty();
         self.answer_guests(&stop.round, is_through, turn);
@@ -191,7 +195,7 @@ impl ScriptJob {
                 stop.phase = ScriptPhase::Signalled { since: turn.now };
             }
         }
-        if matches!(stop.phase, ScriptPhase::Flushing { since } if delivery::is_flushed(&parts, since, turn.now)) {
+        if matches!(stop.phase, ScriptPhase::Flushing { since } if stop.delivery.is_flushed(&parts, since, turn.now)) {
             stop.phase = ScriptPhase::Freezing { since: turn.now };
         }
         if matches!(stop.phase, ScriptPhase::Freezing { since } if delivery::freeze(&parts, since, &mut self.held, turn))

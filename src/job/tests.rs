@@ -160,7 +160,7 @@ impl Table {
 
     fn add_guest(&mut self, pid: i32, parent: i32, change: Option<Change>, stage: GuestStage) -> &mut Self {
         let command = RunCommand { change, ..command(pid, Class::Writes) };
-        self.guests.push(Guest { pid: Pid::from_raw(pid), command, stage });
+        self.guests.push(Guest { pid: Pid::from_raw(pid), command, stage, ban: Ban::Nothing });
         self.start(member(pid, parent, Label::Other)).set_stage(pid, stage);
         self
     }

@@ -7,7 +7,7 @@ use super::keeper::Keeper;
 use super::messages::ToFront;
 use super::output::{CHUNK, Pace};
 use super::sweep::{self, Scope};
-use crate::job::{Ban, Event};
+use crate::job::Event;
 use crate::message::say;
 use crate::sys::process::{self, Exit};
 
@@ -30,7 +30,8 @@ impl Keeper {
         if scope == Scope::Everything || self.journal.record.cause().is_some() {
             child.terminal.restore_modes();
         }
-        self.close_links(job.ban());
+        self.ban = job.ban();
+        self.close_links();
         self.read_last_output();
         if !swept.is_empty() {
             self.note(Event::Swept(swept));
@@ -44,11 +45,11 @@ impl Keeper {
 
     /// A script can leave a shell running, which has remembered where it found `terraform` and may yet call it. So
     /// the folder of links is removed only if nothing is left.
-    fn close_links(&mut self, ban: Ban) {
+    fn close_links(&mut self) {
         let Some(links) = self.links.take() else { return };
         let has_live_children = process::reap_all();
         if has_live_children {
-            links.keep(ban);
+            links.keep(self.ban);
         }
     }
 
@@ -99,7 +100,9 @@ impl Keeper {
     pub fn finish(mut self: Box<Self>, exit: Exit) -> Exit {
         self.journal.close(self.clock.now(), exit);
         self.wait_for_reader();
-        self.script.take().into_iter().for_each(guests::check_out);
+        if let Some(script) = self.script.take() {
+            guests::check_out(script, self.ban);
+        }
         self.link.inform(ToFront::Ended(exit));
         // A real keeper's own status is of no interest to anyone.
         let own_exit = if self.is_front() { exit } else { Exit::Code(0) };

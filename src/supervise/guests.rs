@@ -27,7 +27,7 @@ const BAN_FILE: &str = ".ban";
 #[derive(Serialize, Deserialize)]
 pub enum FromGuest {
     MayIStart(RunCommand),
-    MayIExit,
+    MayIExit(Ban),
 }
 
 /// A guest's end.
@@ -50,8 +50,8 @@ pub fn check_in(command: RunCommand) -> Result<Option<LinkToScript>, Failure> {
 }
 
 /// Waits until the guest may exit.
-pub fn check_out(mut link: LinkToScript) {
-    if link.send(FromGuest::MayIExit).is_ok() {
+pub fn check_out(mut link: LinkToScript, ban: Ban) {
+    if link.send(FromGuest::MayIExit(ban)).is_ok() {
         while link.wait().is_some_and(|message| message != ToGuest::Dismiss) {}
     }
     link.shut_down();
@@ -101,10 +101,10 @@ impl Guests {
                 has_news = true;
                 match (message, guest.as_mut()) {
                     (FromGuest::MayIStart(command), _) => {
-                        *guest = Some(Guest { pid: *pid, command, stage: GuestStage::Waiting });
+                        *guest = Some(Guest { pid: *pid, command, stage: GuestStage::Waiting, ban: Ban::Nothing });
                     }
-                    (FromGuest::MayIExit, Some(guest)) => guest.stage = GuestStage::Ended,
-                    (FromGuest::MayIExit, None) => link.shut_down(),
+                    (FromGuest::MayIExit(ban), Some(guest)) => (guest.stage, guest.ban) = (GuestStage::Ended, ban),
+                    (FromGuest::MayIExit(_), None) => link.shut_down(),
                 }
             }
         }

@@ -26,7 +26,7 @@ use super::output::{Output, Pace};
 use super::path_links::PathLinks;
 use crate::engine::Cancelled;
 use crate::failure::Failure;
-use crate::job::{Cause, Census, Event, Job, Kind, Label, Member, STOP_SIGNAL};
+use crate::job::{Ban, Cause, Census, Event, Job, Kind, Label, Member, STOP_SIGNAL};
 use crate::journal::{Journal, Outcome};
 use crate::message::{self, debug, say};
 use crate::provider;
@@ -49,6 +49,8 @@ pub struct Keeper {
     /// Each one that a census has found.
     pub(super) engines: Vec<Process>,
     pub(super) job: Option<Job>,
+    /// What the job has ended with.
+    pub(super) ban: Ban,
     pub(super) terms: Terms,
     pub(super) clock: Clock,
     pub(super) output: Output,
@@ -82,6 +84,7 @@ impl Keeper {
             ancestors,
             engines: Vec::new(),
             job: None,
+            ban: Ban::Nothing,
             terms,
             clock,
             output,

@@ -28,7 +28,9 @@ mod takeover;
 mod wait;
 
 use std::ffi::OsStr;
+use std::fs;
 use std::io::IsTerminal;
+use std::os::unix::fs::FileTypeExt;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -157,22 +159,29 @@ pub fn split(task: Task, settings: &Settings, host: &Host) -> Result<Side, Failu
 /// But whoever uses the terminal while it is lent is stopped, and its script with it. So it stays with a caller that
 /// goes on beside the run, and with the pager of `plan | less`.
 fn is_given_the_terminal(class: Class) -> bool {
-    // That is how a script's `&` starts a command.
-    let is_in_background = signals::is_ignored(Signal::SIGINT);
+    // A script's `&` gives a command /dev/null to read, unless it reads a pipe, and in most shells ignores SIGQUIT.
+    let reads_nothing = !std::io::stdin().is_terminal()
+        && fs::metadata("/dev/stdin").is_ok_and(|input| input.file_type().is_char_device());
+    let is_in_background = reads_nothing || signals::is_ignored(Signal::SIGQUIT);
     let may_run_provisioners = matches!(class, Class::Writes | Class::Test);
-    let is_on_terminal = std::io::stdin().is_terminal() || std::io::stderr().is_terminal();
-    !is_in_background && (std::io::stdout().is_terminal() || (may_run_provisioners && is_on_terminal))
+    // A program that keeps the run off the terminal may be drawing on it. A shell has only redirected it.
+    let is_on_terminal = || std::io::stdin().is_terminal() || std::io::stderr().is_terminal() || is_called_by_a_shell();
+    !is_in_background && (std::io::stdout().is_terminal() || (may_run_provisioners && is_on_terminal()))
 }
 
 fn caller(is_inner: bool) -> Caller {
-    if !is_inner {
-        return Caller::Outside;
+    match is_inner {
+        false => Caller::Outside,
+        true if is_called_by_a_shell() => Caller::ShellInScript,
+        true => Caller::ProgramInScript,
     }
+}
+
+fn is_called_by_a_shell() -> bool {
     // Under `tfleash -- terraform apply` the status goes on unchanged to whoever called that.
     let mut line = process::Process::lineage(getppid());
     // One that cannot be seen is taken for a shell, which might otherwise go on to the next stack.
-    let is_shell = line.find(|process| !runs_tfleash(process)).is_none_or(|caller| caller.is_shell());
-    if is_shell { Caller::ShellInScript } else { Caller::ProgramInScript }
+    line.find(|process| !runs_tfleash(process)).is_none_or(|caller| caller.is_shell())
 }
 
 fn adopt_orphans() {

@@ -9,6 +9,7 @@ cases! {
         a_nested_job_that_starts_after_the_cancel_may_apply, a_job_whose_apply_was_refused_does_not_exit_0,
         a_sighup_bans_no_apply, a_ctrl_c_that_found_no_run_bans_no_apply,
         a_script_that_outlives_its_cancelled_job_starts_no_apply, a_run_that_an_engine_calls_while_it_stops_does_not_wait,
+        a_script_that_is_not_waiting_for_its_run_gets_no_further, a_run_that_was_waiting_to_start_gets_the_signal,
         a_stranger_at_the_socket_is_neither_awaited_nor_refused;
 }
 
@@ -62,8 +63,11 @@ fn a_later_runs_name_stays_text(lab: &Lab) {
 
 fn a_destroy_that_was_cut_short_is_not_followed_by_another(lab: &Lab) {
     let later = ["destroy", "apply -destroy", "output"].map(|args| format!("{QUICK} {args}; echo $?")).join("; ");
-    let done = cancel_during_its_slow_run(lab, &format!("trap : INT; terraform destroy; {later}")).wait();
-    assert_eq!(done.out(), "125\n125\n0\n");
+    for first in ["terraform destroy".into(), format!("{:?} -- terraform destroy", tfleash())] {
+        let done = cancel_during_its_slow_run(lab, &format!("rm -f signals; trap : INT; {first}; {later}")).wait();
+        assert_eq!(done.out(), "125\n125\n0\n", "{first}");
+        std::fs::remove_file(lab.path("work/ready")).unwrap();
+    }
 }
 
 fn a_nested_job_that_starts_after_the_cancel_may_apply(lab: &Lab) {
@@ -131,4 +135,39 @@ fn a_stranger_at_the_socket_is_neither_awaited_nor_refused(lab: &Lab) {
     lab.write("work/go", "");
     job.wait();
     assert!(stranger.top.is_alive() && lab.read("other/signals").is_empty());
+}
+
+/// Its engine goes on until `work/end` is written.
+fn cancel_a_slow_stop(lab: &Lab, job: &str) -> Run {
+    let engine = "trap 'touch told' INT TERM; touch ready; until [ -e end ]; do sleep 0.02; done";
+    let run =
+        lab.wrapped("-- bash -c").args([job]).env("TFLEASH_BINARY", lab.script("engine", engine)).spawn_until("ready");
+    run.signal(SIGTERM);
+    lab.wait_for_file("work/told");
+    run
+}
+
+fn a_script_that_is_not_waiting_for_its_run_gets_no_further(lab: &Lab) {
+    let step = "sh -c 'until [ -e told ]; do sleep 0.02; done; touch stepped'";
+    lab.write("work/Makefile", format!("all: a c\na:\n\tterraform apply\nb:\n\t{step}\nc: b\n\ttouch deployed\n"));
+    for job in [format!("terraform apply & {step}; touch deployed; wait"), "exec make -j2".into()] {
+        let run = cancel_a_slow_stop(lab, &job);
+        lab.wait_for_file("work/stepped");
+        lab.write("work/end", "");
+        run.wait();
+        assert!(!lab.path("work/deployed").exists(), "{job}");
+        lab.shell("rm ready told stepped end").ok();
+    }
+}
+
+/// `timeout` has a process group of its own.
+fn a_run_that_was_waiting_to_start_gets_the_signal(lab: &Lab) {
+    let other = "until [ -e told ]; do sleep 0.02; done; TFLEASH_BINARY=./destroyer timeout 300 terraform destroy";
+    lab.script("work/destroyer", "touch destroyed");
+    let run = cancel_a_slow_stop(lab, &format!("({other}) & terraform apply"));
+    eventually("the other run to wait", || lab.processes().iter().any(|process| process.name == "timeout"));
+    lab.write("work/end", "");
+    run.wait();
+    lab.wait_until_empty();
+    assert!(!lab.path("work/destroyed").exists());
 }

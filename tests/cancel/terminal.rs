@@ -386,7 +386,12 @@ fn a_provisioners_password_prompt_works(lab: &Lab) {
                print qq(password\\n); close STDOUT; exit(<STDIN> ne qq(swordfish\\n))";
     let provisioner = "provisioner \"local-exec\" { command = \"./ask\" }";
     lab.write("work/main.tf", format!("resource \"terraform_data\" \"secret\" {{\n {provisioner}\n}}\n"));
-    for line in ["$TFLEASH apply", "$TFLEASH -- terraform apply", "set -o pipefail; $TFLEASH apply | cat"] {
+    for line in [
+        "$TFLEASH apply",
+        "$TFLEASH -- terraform apply",
+        "trap '' INT; $TFLEASH apply",
+        "set -o pipefail; echo | $TFLEASH apply 2>&1 | cat",
+    ] {
         let _ = std::fs::remove_file(lab.path("work/terraform.tfstate"));
         let (mut pty, run) = Pty::start(lab.shell(line).env("ASK", ask).envs("TF_CLI_ARGS_apply=-auto-approve"));
         pty.press("swordfish\n");
@@ -409,6 +414,7 @@ fn assert_script_can_read(lab: &Lab, body: &str) {
 fn a_run_in_a_scripts_background_leaves_it_the_terminal(lab: &Lab) {
     assert_script_can_read(lab, "$TFLEASH -- $TFLEASH_BINARY & ask");
     assert_script_can_read(lab, "$TFLEASH apply & ask");
+    assert_script_can_read(lab, "(trap : INT; $TFLEASH apply; true) & ask");
 }
 
 fn a_pager_in_a_script_keeps_the_terminal_during_a_plan(lab: &Lab) {

@@ -28,7 +28,7 @@ fn doctor_describes_a_healthy_set_up(lab: &Lab) {
     let help = lab.wrapped("self --help").ok().out();
     found["settings"].as_object().unwrap().keys().for_each(|name| assert_has(&help, &format!(" {name} ")));
     assert_eq!(doctor(lab, "--json").envs("TFLEASH_GRACE=2s").ok().json()["settings"]["TFLEASH_KILL_AFTER"], "2s");
-    assert_has(&doctor(lab, "").ok().out(), "apply     interrupt 0.1s, disconnect providers 3m, kill providers 3m12s");
+    assert_has(&doctor(lab, "").ok().out(), "apply     interrupt 0.1s, disconnect providers 6m, kill providers 6m12s");
 }
 
 fn doctor_gives_each_problem_its_fix(lab: &Lab) {
@@ -49,7 +49,7 @@ fn doctor_gives_each_problem_its_fix(lab: &Lab) {
     let denied =
         refusing(&[libc::SYS_pidfd_getfd, libc::SYS_ptrace], libc::EPERM, || doctor(lab, "").run()).expect(1).out();
     assert_has(&denied, "--cap-add SYS_PTRACE");
-    assert_has(&denied, "apply     interrupt 0.1s, kill providers 3m");
+    assert_has(&denied, "apply     interrupt 0.1s, kill providers 6m");
 }
 
 fn install(lab: &Lab, dir: &str, path: [&str; 2]) -> Done {

@@ -8,41 +8,63 @@ use nix::unistd::Pid;
 
 use crate::job::held::Held;
 use crate::job::leftovers::Leftovers;
-use crate::job::round::Round;
+use crate::job::round::{Arrival, Round};
 use crate::job::times::WATCH;
-use crate::job::{Action, Census, Member, Turn};
+use crate::job::{Action, Census, GuestStage, Member, Turn};
 
 /// How often the script is looked at while it comes to rest.
 pub const GLANCE: Duration = Duration::from_millis(2);
-/// How long readers get for the last output. A busy program beside the run looks like one that is still reading.
+/// How long readers get for the last output.
 const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 /// A process may never come to rest: it computes, or it waits for the `exec` of a held child, as after `vfork`.
 const LONGEST_WAIT_FOR_REST: Duration = Duration::from_millis(500);
 
+#[derive(Default)]
 pub struct Delivery {
     /// The script's process group, and those of its runs and their callers. `timeout` and `su` make their own.
     groups: BTreeSet<Pid>,
     callers: BTreeSet<Pid>,
+    readers: BTreeSet<Pid>,
     /// The runs that are no guests, and whose output is kept open.
-    stood_in_for: BTreeSet<Pid>,
+    kept_open: BTreeSet<Pid>,
     last_resumed: Option<Duration>,
 }
 
 impl Delivery {
     pub fn new(script: Pid) -> Self {
-        Self { groups: [script].into(), callers: BTreeSet::new(), stood_in_for: BTreeSet::new(), last_resumed: None }
+        Self { groups: [script].into(), ..Self::default() }
     }
 
-    /// For while the runs are stopping.
+    /// For while the runs are stopping: keeps the script from getting past them.
+    ///
+    /// A guest does most of that by staying alive. But its caller may not be waiting for it, as after `&` or in
+    /// `make -j`, and an engine that was called by its path does not stay. So callers are held, and such an engine's
+    /// readers see no end of its output.
     pub fn follow_runs(&mut self, round: &Round, held: &mut Held, turn: &mut Turn) {
+        const REASON: &str = "the script must not get past this run before its signal";
         let census = turn.census;
+        let groups_of = |run| census.ancestors(run).chain([run]).map(|member| member.process.group);
+        let is_unsignalled = !round.cancels.iter().any(Arrival::went_past_tfleash);
         for run in census.runs().filter(|run| round.told.contains(&run.pid())) {
-            self.groups.extend(census.ancestors(run).chain([run]).map(|member| member.process.group));
+            self.groups.extend(groups_of(run));
             self.callers.extend(census.ancestors(run).map(Member::pid));
-            if census.guest(run.pid()).is_none() && self.stood_in_for.insert(run.pid()) {
-                stand_in_for(run, held, turn);
+            let is_guest = census.guest(run.pid()).is_some();
+            if !is_guest && self.kept_open.insert(run.pid()) {
+                turn.decisions.add(Action::KeepOutputsOpen(run.process.clone()), REASON);
+            }
+            if !is_guest || is_unsignalled {
+                census
+                    .ancestors(run)
+                    .filter(|caller| can_be_held(caller))
+                    .for_each(|caller| held.hold(caller, REASON, turn));
             }
         }
+        // What waits to start was begun before the script's signal, unless the host has sent that itself.
+        for guest in census.guests.iter().filter(|guest| guest.stage == GuestStage::Waiting && is_unsignalled) {
+            self.groups
+                .extend(census.get(guest.pid).filter(|run| run.is_outside_runs()).into_iter().flat_map(groups_of));
+        }
+        self.readers.extend(census.members.iter().filter(|member| member.reads_output).map(Member::pid));
         // `su --pty` stops itself when its child is held, and would then block the engine's output.
         for reader in census.members.iter().filter(|member| member.reads_output && member.process.is_stopped) {
             if !held.contains(reader.pid()) {
@@ -59,6 +81,16 @@ impl Delivery {
 
     fn members<'a>(&self, census: &'a Census) -> impl Iterator<Item = &'a Member> {
         census.members.iter().filter(|member| member.is_outside_runs() && self.groups.contains(&member.process.group))
+    }
+
+    /// A reader that has output to pass on has more waiting in its input, or it or a child of its own is awake.
+    pub fn is_flushed(&self, parts: &[&Member], since: Duration, now: Duration) -> bool {
+        let is_busy = |Member { process, has_unread_input, .. }: &&Member| match self.readers.contains(&process.pid) {
+            true => !process.is_asleep || (*has_unread_input && !process.is_stopped),
+            false => !process.is_asleep && self.readers.contains(&process.parent),
+        };
+        // Output can slip from one reader to the next during a census, so the first does not count.
+        parts.is_empty() || (now > since && !parts.iter().any(is_busy)) || now >= since + LONGEST_FLUSH
     }
 
     pub fn signal(&self, signals: &[Signal], round: &Round, leftovers: &mut Leftovers, turn: &mut Turn) {
@@ -88,28 +120,15 @@ impl Delivery {
             held.release_top_level(turn);
             self.last_resumed = Some(turn.now);
         }
-        if held.is_empty() && !std::mem::take(&mut self.stood_in_for).is_empty() {
+        if held.is_empty() && !std::mem::take(&mut self.kept_open).is_empty() {
             turn.decisions.add(Action::CloseOutputs, "the script has had its signal");
         }
     }
 }
 
-/// An engine that was called by its path does not stay alive as a guest does. Its shell would go on as soon as it had
-/// stopped, perhaps into a trap for EXIT, which the signal would then cut short. So the keeper does for it what staying
-/// alive would: whatever reads its output sees no end of that, and any other shell above it is held.
-fn stand_in_for(run: &Member, held: &mut Held, turn: &mut Turn) {
-    const REASON: &str = "the script must not get past this run before its signal";
-    turn.decisions.add(Action::KeepOutputsOpen(run.process.clone()), REASON);
-    for shell in turn.census.ancestors(run).filter(|caller| caller.is_shell && !caller.reads_output) {
-        held.hold(shell, REASON, turn);
-    }
-}
-
-/// A reader that has output to pass on is awake, or has more waiting in its input.
-pub fn is_flushed(parts: &[&Member], since: Duration, now: Duration) -> bool {
-    let is_idle = |part: &&Member| part.process.is_asleep && (!part.has_unread_input || part.process.is_stopped);
-    // Output can slip from one reader to the next during a census, so the first does not count.
-    parts.is_empty() || (now > since && parts.iter().all(is_idle)) || now >= since + LONGEST_FLUSH
+/// Any other program may be something that the engine needs, such as a proxy or a server of credentials.
+fn can_be_held(caller: &Member) -> bool {
+    (caller.is_shell || matches!(caller.process.name.as_str(), "make" | "gmake")) && !caller.reads_output
 }
 
 /// Holds `parts`. Returns whether they were all held and at rest already, or the wait for that is over.

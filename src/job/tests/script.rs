@@ -30,8 +30,8 @@ impl Table {
 #[test]
 fn a_guest_stays_until_its_reader_has_caught_up_and_the_script_has_had_its_signal() {
     let mut table = script_in_a_run(APPLY);
-    table.start(Member { has_unread_input: true, ..member(12, CHILD, Label::Other) });
-    table.cancel(TERM).until(500).expect(&["0 Cancel(Signal(SIGTERM)) 11"]);
+    table.start(Member { reads_output: true, has_unread_input: true, ..member(12, CHILD, Label::Other) });
+    table.cancel(TERM).until(500).expect(&["0 Cancel(Signal(SIGTERM)) 11", "0 hold 10"]);
     table.add_guest(13, CHILD, APPLY, GuestStage::Waiting).guest_ends(11).until(600).expect(&[]);
     table.members[2].has_unread_input = false;
     table.until(700).done.retain(|line| !line.contains("hold"));
@@ -77,7 +77,7 @@ fn what_a_script_may_start_follows_from_the_cancel_and_from_what_it_cut_short() 
 }
 
 #[test]
-fn only_a_shell_above_an_engine_that_is_no_guest_is_held_while_that_stops() {
+fn only_a_shell_that_reads_no_output_is_held_while_its_engine_stops() {
     let reader = Member { reads_output: true, ..shell() };
     for (caller, holds) in
         [(shell(), &["0 hold 10", "0 SIGINT 11"][..]), (reader, &["0 SIGINT 11"]), (caller(), &["0 SIGINT 11"])]
