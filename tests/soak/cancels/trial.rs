@@ -255,9 +255,8 @@ impl Trial<'_> {
 
 /// Each apply that has begun to create ends with one of these two. A later stack's do not stand in for an earlier's.
 fn has_last_words(output: &str) -> bool {
-    let mut ends = output.split("\nPlan: ").filter_map(|apply| Some(apply.rsplit_once(": Creating...")?.1)).peekable();
-    let has_them = |end: &str| end.contains("Apply complete!") || end.contains("Error: ");
-    if ends.peek().is_none() { has_them(output) } else { ends.all(has_them) }
+    let count = |words: &str| output.matches(words).count();
+    count("Apply complete!") + count("Error: ") >= count(&format!("{FIRST}: Creating...")).max(1)
 }
 
 /// A provider or the program of one. Any other process means that the job is still going on.
