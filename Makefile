@@ -12,9 +12,9 @@ test: static
 	scripts/setup servers
 	cargo test --locked -- --test-threads $(JOBS)
 
-# Also every engine, the AWS stack, the packaging rebuilds and the repeated rounds. A release runs this.
+# Also every engine, the stacks on AWS and PostgreSQL, the packaging rebuilds and the repeated rounds. A release runs this.
 test-full:
-	scripts/setup aws
+	scripts/setup aws postgres
 	TEST_FULL=1 $(MAKE) test
 
 # The unit tests, and the tests that need no real engine.

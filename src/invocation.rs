@@ -60,7 +60,7 @@ const COMMANDS: &[(Class, Locking, &[&str])] = &[
 ];
 
 /// An engine command that tfleash supervises.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Invocation {
     /// From the table above or `unknown`, and so never a value that the user passed.
     pub command: &'static str,
@@ -68,6 +68,8 @@ pub struct Invocation {
     pub lock: Locking,
     /// Where the engine will work: `.`, or the value of `-chdir`.
     pub dir: PathBuf,
+    /// The file that an apply was given, from `dir`.
+    pub saved_plan: Option<String>,
     /// Each as one word. Those from `TF_CLI_ARGS` and its kin come first, as the engine orders them.
     flags: Vec<String>,
 }
@@ -103,8 +105,10 @@ impl Invocation {
         let own = from_env(&format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_")));
         let input =
             env("TF_INPUT").filter(|value| !value.is_empty()).map(|value| format!("-input={}", value.display()));
-        let flags = flags_among(input.into_iter().chain(own).chain(shared).chain(typed));
-        let mut invocation = Self { command, class, lock, dir: cwd.join(working_dir(args)), flags };
+        let (flags, mut operands) = split_flags(input.into_iter().chain(own).chain(shared).chain(typed));
+        operands.retain(|word| word != command);
+        let saved_plan = operands.pop().filter(|_| command == "apply");
+        let mut invocation = Self { command, class, lock, dir: cwd.join(working_dir(args)), saved_plan, flags };
         if command == "init" && invocation.may_migrate(&env) {
             (invocation.class, invocation.lock) = (Class::Writes, Locking::Held);
         }
@@ -192,13 +196,18 @@ pub fn flag_name(flag: &str) -> &str {
     flag.split_once('=').map_or(flag, |(name, _)| name).trim_start_matches('-')
 }
 
-fn flags_among(mut words: impl Iterator<Item = String>) -> Vec<String> {
-    let mut flags = Vec::new();
-    while let Some(word) = words.find(|word| word.starts_with('-')) {
+/// The flags, and the other words.
+fn split_flags(mut words: impl Iterator<Item = String>) -> (Vec<String>, Vec<String>) {
+    let (mut flags, mut others) = (Vec::new(), Vec::new());
+    while let Some(word) = words.next() {
+        if !word.starts_with('-') {
+            others.push(word);
+            continue;
+        }
         let value = TAKE_A_VALUE.contains(&word.trim_start_matches('-')).then(|| words.next()).flatten();
         flags.push(value.map_or(word.clone(), |value| format!("{word}={value}")));
     }
-    flags
+    (flags, others)
 }
 
 fn has_cloud_block(dir: &Path) -> bool {

@@ -111,6 +111,17 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// `words` as a shell reads them. Of a flag, only the value is quoted.
+pub fn command(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let quote = |word: &str| match word.split_once('=') {
+        Some((flag, value)) if flag.starts_with('-') && shell_words::quote(flag) == flag => {
+            format!("{flag}={}", shell_words::quote(value))
+        }
+        _ => shell_words::quote(word).into_owned(),
+    };
+    words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
 /// The first few of `items`, and how many more there are.
 pub fn list(items: &[String]) -> String {
     const SHOWN: usize = 5;

@@ -29,7 +29,7 @@ macro_rules! pass {
 fn main() -> std::process::ExitCode {
     // The slowest come first, so that the others fill the time that those spend waiting.
     let most = pass! {
-        recover::aws, recover::repair, recover::lost_runner, cache::parallel, cache::places, cancel::forcing,
+        recover::aws, recover::undisturbed, recover::repair, recover::lost_runner, cache::parallel, cache::places, cancel::forcing,
         packaging::shipping, cancel::kubernetes, cancel::script, cancel::script_matrix, hosts::terragrunt, hosts::container, cancel::state,
         cache::kills, cache::faults, cache::init, cache::config, cache::holders, cache::prune, cache::releases,
         cancel::output, cancel::terminal, cancel::crash, cancel::shims, cancel::held, cancel::runs, cancel::takeover,

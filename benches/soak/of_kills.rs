@@ -52,11 +52,17 @@ fn print_kills(kills: &[Kill]) {
     row("seeds", &|_| 1);
     row("- in which the lock was first freed by hand", &|kill| (kill.plan.reaction != Reaction::Recover).into());
     row("applies that were cut short", &|kill| kill.was_cut_short.into());
+    row("- with no wait for tfleash to read", &|kill| (kill.was_cut_short && kill.plan.is_sudden).into());
+    row("- with an object whose create is not in the journal", &|kill| kill.outran_its_journal.into());
+    row("- and the journal did not say that it may be behind", &|kill| {
+        (kill.outran_its_journal && !kill.was_in_a_burst).into()
+    });
     row("kills that left an object out of state", &|kill| (kill.unsaved > 0).into());
     row("kills after which tfleash refused a command", &|kill| kill.was_refused.into());
     row("whole, with nothing for a person to decide", &|kill| (kill.ending == Ending::Whole).into());
     row("whole after `--unlock=ID`", &|kill| (kill.ending == Ending::WholeAfterLockId).into());
     row("whole after `--in-flight`", &|kill| (kill.ending == Ending::WholeAfterInFlight).into());
+    row("compared with an undisturbed run", &|kill| kill.was_compared.into());
     row("named to a person", &|kill| (kill.ending == Ending::Named).into());
     row("- and an object had leaked", &|kill| (kill.ending == Ending::Named && kill.leaked > 0).into());
     row("kills with a violation", &|kill| (kill.ending == Ending::Violated).into());

@@ -15,8 +15,8 @@ use crate::config::Settings;
 use crate::engine::Cancelled;
 use crate::failure::Failure;
 use crate::host::Host;
-use crate::message::{self, count};
-use crate::recover::{self, Args, Findings, LockState};
+use crate::message;
+use crate::recover::{self, Args, Findings};
 use crate::sys::io::wait_for_input;
 use crate::sys::process::Exit;
 use crate::sys::signals;
@@ -35,7 +35,7 @@ pub fn run(invoked: &Path, args: &Args) -> Result<Exit, Failure> {
         return Ok(Exit::Signal(signal));
     }
     let found = found?;
-    let is_printed = if args.json { print_json(&found) } else { lines(&found).iter().all(|line| print(line)) };
+    let is_printed = if args.json { print_json(&found) } else { found.lines().iter().all(|line| print(line)) };
     Ok(Exit::Code(i32::from(found.needs_a_person() || !is_printed)))
 }
 
@@ -65,7 +65,7 @@ fn confirm(proposed: &Findings, interruption: &Interruption) -> bool {
     if !stdin.is_terminal() || !stderr.is_terminal() || Host::detect().is_ci() {
         return true;
     }
-    for line in resource_lines(proposed) {
+    for line in proposed.resource_lines() {
         let _ = writeln!(stderr, "{}", message::escape(&line));
     }
     let _ = write!(stderr, "Write the repaired state? No infrastructure is changed. [y/N] ");
@@ -80,52 +80,4 @@ fn confirm(proposed: &Findings, interruption: &Interruption) -> bool {
             return stdin.read_line(&mut answer).is_ok() && matches!(&*answer.trim().to_lowercase(), "y" | "yes");
         }
     }
-}
-
-fn resource_lines(found: &Findings) -> Vec<String> {
-    found.resources.iter().map(|resource| format!("{}: {}", resource.address, resource.detail)).collect()
-}
-
-fn lines(found: &Findings) -> Vec<String> {
-    let mut lines = resource_lines(found);
-    if !lines.is_empty() {
-        lines.push(String::new());
-    }
-    if !found.commands.is_empty() {
-        lines
-            .push("no plan has proven these; add the -var flags that a plan needs, and run one afterwards:".to_owned());
-        lines.extend(found.commands.iter().map(|command| format!("  {command}")));
-    }
-    lines.extend(found.notes.iter().cloned());
-    lines.extend(found.problems.iter().cloned());
-    lines.extend(lock_line(found));
-    if found.written {
-        lines
-            .push("wrote the repaired state; make a new plan, since one that was saved before is now stale".to_owned());
-    }
-    match found.resources.iter().filter(|resource| resource.is_for_a_person()).count() {
-        0 => {}
-        left if found.runs.is_empty() => lines.push(format!("{} left for you to decide", count(left, "object"))),
-        left => lines.push(format!(
-            "{} left for you to decide; once you have, run `tfleash self recover --forget`",
-            count(left, "object")
-        )),
-    }
-    lines.pop_if(|line| line.is_empty());
-    lines
-}
-
-fn lock_line(found: &Findings) -> Option<String> {
-    let lock = found.lock.lock.as_ref()?;
-    Some(match (found.lock.state, &found.lock.doubt) {
-        (LockState::Released, _) => format!("released the dead run's state lock ({lock})"),
-        (_, None) if found.lock.owner.is_some() => {
-            format!("the dead run still holds the state lock ({lock}): release it with --unlock")
-        }
-        (_, None) => format!("the state lock is still held ({lock})"),
-        (_, Some(doubt)) => format!(
-            "the state lock is held ({lock}), and is not proven dead: {doubt}. If that run is dead, run `{}`",
-            lock.recover_command()
-        ),
-    })
 }

@@ -92,7 +92,7 @@ pub enum Event {
     LostOutput,
     /// Some events are missing from the journal.
     Gap,
-    /// While this is true the reader of the output is slow, and the engine's latest lines wait unread in a pipe.
+    /// While this is true, the engine's latest lines may be waiting unread in a pipe.
     Behind(bool),
     /// How tfleash exits.
     Ended(Exit),
@@ -100,6 +100,8 @@ pub enum Event {
     Vanished,
     /// Added after the run's death: what it created at this address has been seen in state, or shown to be gone.
     Accounted(String),
+    /// Added after the run's death: `recover` has named this difference between its next plan and its first.
+    Differs(String),
     /// Added after the run's death: the lock with this ID was proven to be its own, so no other can be.
     LockProven(String),
     /// Added after the run's death: the state's lock has been free since.
@@ -144,12 +146,6 @@ impl StateLock {
     /// Such as `apply`.
     pub fn purpose(&self) -> Option<String> {
         Some(self.operation.trim_start_matches("OperationType").to_lowercase()).filter(|purpose| !purpose.is_empty())
-    }
-
-    /// What releases it and then recovers, for a person who knows that its holder is dead.
-    pub fn recover_command(&self) -> String {
-        let id = if self.id.is_empty() { "ID" } else { &self.id };
-        format!("tfleash self recover --unlock={}", shell_words::quote(id))
     }
 }
 

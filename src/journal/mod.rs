@@ -4,6 +4,7 @@
 mod copier;
 pub mod file;
 pub mod folder;
+pub mod inputs;
 pub mod lines;
 mod neighbour;
 pub mod operations;
@@ -32,12 +33,18 @@ use file::Writer;
 /// How long a create may stay in memory alone. A quick run thus never waits for the disk.
 const SYNC_WITHIN: Duration = Duration::from_secs(1);
 
+/// One line of progress often has others on its heels. Those that tfleash has not read when it is killed are in no
+/// journal, so for this long after each line the journal says that it may be behind.
+const BURST: Duration = Duration::from_millis(250);
+
 pub struct Journal {
     pub record: Record,
     /// `None` for a command that neither locks nor makes anything, and where no file can be had.
     file: Option<Writer>,
     /// When it holds something that recovery needs: by when that is to be on the disk.
     pub sync_at: Option<Duration>,
+    /// Until when the engine is taken to be in a [`BURST`].
+    pub burst_until: Option<Duration>,
     pub copier: Copier,
     copy: CopyStatus,
 }
@@ -61,7 +68,7 @@ impl Journal {
         }
         let mut record = Record::new(run, file.is_some());
         record.is_copied = copier.is_on() && file.is_some();
-        Self { record, file, sync_at: None, copier, copy: CopyStatus::NotNeeded }
+        Self { record, file, sync_at: None, burst_until: None, copier, copy: CopyStatus::NotNeeded }
     }
 
     /// For the keeper, which alone knows both processes.
@@ -81,6 +88,13 @@ impl Journal {
                 self.note(now, Event::Working);
             }
             return;
+        }
+        let is_progress = matches!(&event, Event::Operation(operation) if operation.stage != Progress::Heartbeat);
+        if (is_progress || matches!(event, Event::Announced(_))) && self.record.run.changes_objects() {
+            self.burst_until = Some(now + BURST);
+            if !self.record.is_behind() {
+                self.note(now, Event::Behind(true));
+            }
         }
         summary::narrate(&self.record, now, &event);
         if !event.is_about_a_resource() {

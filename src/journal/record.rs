@@ -193,7 +193,8 @@ impl Record {
             | Event::MissedInterrupt
             | Event::Teardown(_)
             | Event::Finished
-            | Event::Accounted(_) => {}
+            | Event::Accounted(_)
+            | Event::Differs(_) => {}
         }
     }
 

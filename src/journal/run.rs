@@ -6,9 +6,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use nix::unistd::{Pid, gethostname, getpid};
 use serde::{Deserialize, Serialize};
 
+use super::inputs::Inputs;
 use super::state::State;
-use crate::invocation::Invocation;
+use crate::invocation::{Invocation, flag_name};
 use crate::job::{Class, Kind};
+use crate::message::command;
 use crate::sys::os;
 use crate::sys::process::Process;
 
@@ -29,6 +31,12 @@ pub struct Run {
     /// It had `-var` or `-var-file` flags, which `recover` then needs too.
     #[serde(default)]
     pub has_variables: bool,
+    /// Its `-var-file` and `-state` flags, for a command that is suggested.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub file_flags: Vec<String>,
+    /// For a command that changes objects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Inputs>,
     /// What messages call it.
     pub engine: String,
     pub dir: String,
@@ -108,6 +116,8 @@ impl Run {
             takes_lock: false,
             shows_progress: false,
             has_variables: false,
+            file_flags: Vec::new(),
+            inputs: None,
             engine: "the engine".to_owned(),
             dir: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
             workspace: None,
@@ -135,11 +145,32 @@ impl Run {
             // A shim may add flags, or send the output elsewhere.
             shows_progress: matches!(kind, Kind::Direct(_)) && !invocation.is_on("concise"),
             has_variables: invocation.has_variables(),
+            file_flags: invocation
+                .flags()
+                .iter()
+                .filter(|it| matches!(flag_name(it), "var-file" | "state"))
+                .cloned()
+                .collect(),
+            inputs: invocation.change().map(|_| Inputs::of(&dir, invocation)),
             engine: engine.to_owned(),
             state: invocation.can_lock().then(|| State::of(&dir, &workspace, invocation.flag("state"), &variable)),
             dir: dir.to_string_lossy().into_owned(),
             workspace: Some(workspace),
             ..run
+        }
+    }
+
+    /// `tfleash self recover` with `flags`, for this run's state, as it can be pasted in the current directory.
+    pub fn recover_command(&self, flags: &[&str]) -> String {
+        let plan_flags = self.file_flags.iter().map(String::as_str);
+        let separator = (!self.file_flags.is_empty()).then_some("--");
+        let recover =
+            command(["tfleash", "self", "recover"].iter().chain(flags).copied().chain(separator).chain(plan_flags));
+        let dir = Path::new(&self.dir);
+        match std::env::current_dir().ok().and_then(|here| dir.strip_prefix(here).ok()).unwrap_or(dir).to_string_lossy()
+        {
+            dir if dir.is_empty() => recover,
+            dir => format!("({} && {recover})", command(["cd", &dir])),
         }
     }
 

@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -52,6 +52,9 @@ pub struct State {
     /// Whether a run on any machine would be seen to hold its lock. A journal does not say.
     #[serde(skip)]
     pub has_shared_lock: bool,
+    /// For the local backend. A journal does not say.
+    #[serde(skip)]
+    pub local_file: Option<PathBuf>,
 }
 
 impl PartialEq for State {
@@ -183,11 +186,14 @@ impl State {
                 digest: address.digest(),
                 former_digest: None,
                 has_shared_lock,
+                local_file: None,
             };
         }
         let digest = address.digest();
         let former_digest = Some(former.digest()).filter(|former| *former != digest);
-        Self { backend: backend.to_owned(), digest, former_digest, has_shared_lock }
+        let local_file = (backend == "local")
+            .then(|| dir.join(file.map_or_else(|| local::usual_file(config, workspace), PathBuf::from)));
+        Self { backend: backend.to_owned(), digest, former_digest, has_shared_lock, local_file }
     }
 
     /// Every digest that a journal of this state may carry, the current one first.

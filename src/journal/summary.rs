@@ -14,6 +14,7 @@ use crate::provider;
 use crate::sys::signals;
 
 /// The report lists them all.
+const LOG: [&str; 2] = ["--log", "FILE"];
 const MOST_LISTED: usize = 20;
 
 /// Tells of an event as it happens.
@@ -137,7 +138,7 @@ fn of_run(record: &Record, class: Class) -> Vec<String> {
         _ if record.lock_may_be_held() && !record.run.lock_outlives_it() => {}
         _ if record.lock_may_be_held() && (is_eventful || record.ending.errored_state) => {
             let release = match record.run.changes_objects() {
-                true => "tfleash self recover --unlock=ID".to_owned(),
+                true => record.run.recover_command(&["--unlock=ID"]),
                 false => format!("{engine} force-unlock ID"),
             };
             lines.push(format!(
@@ -153,15 +154,16 @@ fn of_run(record: &Record, class: Class) -> Vec<String> {
     if record.ending.errored_state {
         lines.push(format!(
             "{engine} wrote its state to errored.tfstate in its working directory, as the backend did not take it: \
-             keep that file, and run `tfleash self recover` or `{engine} state push errored.tfstate` before the next apply"
+             keep that file, and run `{}` or `{engine} state push errored.tfstate` before the next apply",
+            record.run.recover_command(&[])
         ));
     }
     if record.run.command == "force-unlock" && record.has_succeeded() {
-        lines.push(
+        lines.push(format!(
             "if that lock's run was an apply, what it created may be missing from state: \
-             run `tfleash self recover` before the next apply"
-                .to_owned(),
-        );
+             run `{}` before the next apply",
+            record.run.recover_command(&[])
+        ));
     }
     lines
 }
@@ -184,7 +186,7 @@ fn of_refused_lock(record: &Record, lock: &StateLock) -> Vec<String> {
         )),
         false => Some(format!(
             "if that job is dead, run `{}` to release the lock and repair the state",
-            lock.recover_command()
+            record.run.recover_command(&[&format!("--unlock={}", lock.id)])
         )),
     };
     [format!("{engine} never had the state lock: {holder}")].into_iter().chain(advice).collect()
@@ -290,8 +292,13 @@ fn advice(record: &Record, class: Class, engine: &str) -> Vec<String> {
             }
             if record.may_have_lost_work() {
                 let needs_log = record.may_have_missed_progress() || !record.has_journal;
-                let log = if needs_log { " --log FILE` here, with this output," } else { "` here" };
-                lines.push(format!("run `tfleash self recover{log} before the next apply"));
+                lines.push(match needs_log {
+                    true => format!(
+                        "run `{}` here, with this output, before the next apply",
+                        record.run.recover_command(&LOG)
+                    ),
+                    false => format!("run `{}` here before the next apply", record.run.recover_command(&[])),
+                });
                 lines.extend(Host::detect().is_ci().then(|| advice_for_a_lost_runner(record)));
             } else if record.ended_abruptly()
                 || [Verb::Update, Verb::Delete].iter().any(|&action| record.may_have_cut(action))
@@ -307,8 +314,8 @@ fn advice(record: &Record, class: Class, engine: &str) -> Vec<String> {
 /// A CI job's machine is usually thrown away before anyone reads its log.
 fn advice_for_a_lost_runner(record: &Record) -> String {
     let way = match record.is_copied {
-        true => "download the journals, and run `tfleash self recover`",
-        false => "download this job's log, and run `tfleash self recover --log FILE`",
+        true => format!("download the journals, and run `{}`", record.run.recover_command(&[])),
+        false => format!("download this job's log, and run `{}`", record.run.recover_command(&LOG)),
     };
     format!("once this runner has gone: check out the same commit, run `{} init`, {way}", record.run.engine)
 }

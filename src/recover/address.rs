@@ -1,7 +1,7 @@
 //! What can be told from a resource's address alone.
 
 /// Its names without their keys: `module`, `a`, `aws_vpc` and `main` for `module.a["x.y"].aws_vpc.main[0]`.
-fn names(address: &str) -> Vec<String> {
+pub fn names(address: &str) -> Vec<String> {
     let mut outside_quotes = String::new();
     let mut chars = address.chars();
     let mut is_quoted = false;
@@ -25,11 +25,34 @@ pub fn root(address: &str) -> Vec<String> {
     names(address).into_iter().take(2).collect()
 }
 
-/// Whether its type keeps nothing outside the state. Such an object cannot leak, and its ID can be a secret.
-pub fn lives_in_state_only(address: &str) -> bool {
-    let kind = resource_type(address);
-    ["random_", "tls_", "time_"].iter().any(|start| kind.starts_with(start))
-        || matches!(&*kind, "null_resource" | "terraform_data")
+/// As a state names what an object depends on: `module.a.aws_vpc.main`.
+pub fn without_keys(address: &str) -> String {
+    names(address).join(".")
+}
+
+/// What an object is to recovery. All but a real one live in the state alone: they cannot leak, and their IDs can be
+/// secrets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Nature {
+    Real,
+    /// Its logged ID is the value itself, as a `random_id`'s is, so it is restored.
+    Value,
+    /// It was never printed, so it is made anew.
+    Secret,
+    /// A step such as a `terraform_data`. To do it again is what the bare engine does.
+    Step,
+}
+
+impl Nature {
+    pub fn of(address: &str) -> Self {
+        let kind = resource_type(address);
+        match kind.split_once('_').unwrap_or_default() {
+            ("random", "password" | "bytes") | ("tls", _) => Self::Secret,
+            ("terraform" | "null" | "local", _) | ("time", "sleep") => Self::Step,
+            ("random" | "time", _) => Self::Value,
+            _ => Self::Real,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -40,6 +63,6 @@ mod tests {
     fn a_key_cannot_pass_for_a_type() {
         let address = r#"module.time_a["x\".random_id.b"].aws_vpc.random_c["tls_d.e"]"#;
         assert_eq!((resource_type(address), root(address)), ("aws_vpc".into(), vec!["module".into(), "time_a".into()]));
-        assert!(!lives_in_state_only(address) && lives_in_state_only("module.a[0].random_id.b[1]"));
+        assert_eq!([address, "module.a[0].random_id.b[1]"].map(Nature::of), [Nature::Real, Nature::Value]);
     }
 }

@@ -1,20 +1,24 @@
 //! Keeps an apply from making an object again that a dead run has made. A run with no dead run before it pays nothing.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::address::lives_in_state_only;
-use super::dead_run::DeadRun;
-use super::history::{Create, History, Intent};
+use super::address::{Nature, resource_type};
+use super::engine::plan::{Plan, Planned};
+use super::engine::runner::{Place, Runner};
+use super::engine::sandbox::Sandbox;
+use super::evidence::dead_run::DeadRun;
+use super::evidence::history::{Create, History, Intent};
 use super::lock;
-use super::runner::{Place, Runner};
-use super::snapshot::Snapshot;
+use super::site::Site;
+use super::state::snapshot::Snapshot;
 use crate::engine::{Cancelled, Pause};
 use crate::failure::Failure;
 use crate::invocation::Invocation;
-use crate::job::Event;
+use crate::job::{Change, Event};
 use crate::journal::file::Reader;
 use crate::journal::{Outcome, Record, Run};
 use crate::message::{debug, list, say};
@@ -24,6 +28,8 @@ pub struct Guard {
     dead: Vec<DeadRun>,
     /// Runs on other machines, which may be dead or still at work.
     distant: Vec<DeadRun>,
+    /// One of them has emptied the state, so none is settled before `recover` has put that right.
+    keeps_all: bool,
 }
 
 /// Whether a run may start.
@@ -45,7 +51,7 @@ enum RunStanding {
 impl Guard {
     pub fn new(journals: Vec<Reader>) -> Self {
         let (distant, dead) = journals.into_iter().filter_map(DeadRun::read).partition(DeadRun::may_be_running);
-        Self { dead, distant }
+        Self { dead, distant, keeps_all: false }
     }
 
     /// Compares the state with what the dead runs made, and tells of what is left.
@@ -56,64 +62,86 @@ impl Guard {
         invocation: &Invocation,
         pause: Pause,
     ) -> Result<Clearance, Cancelled> {
-        if !matches!(&*run.command, "plan" | "apply" | "destroy" | "refresh") {
+        if !works_on_objects(run) {
             return Ok(Clearance::Given);
         }
+        let recover = run.recover_command(&[]);
         if run.errored_state().is_some() {
-            say!(
-                "errored.tfstate is here: it holds a state that the backend refused; run `tfleash self recover` first"
-            );
+            say!("errored.tfstate is here: it holds a state that the backend refused; run `{recover}` first");
         }
-        let runner = Runner::new(invoked, &run.engine, invocation, pause);
-        let would_be_repeated = self.compare_with_state(&runner, run, invocation).unwrap_or_else(|error| {
+        if self.dead.is_empty() && self.distant.is_empty() {
+            return Ok(Clearance::Given);
+        }
+        let site = Site::of(run.dir.clone().into(), invocation.clone());
+        let runner = Runner::new(invoked, &run.engine, invocation, &mut *pause);
+        let danger = self.danger(&runner, run, &site).unwrap_or_else(|error| {
             debug!("cannot compare the state with the dead runs: {error:#}");
-            Vec::new()
+            None
         });
         runner.pause(Duration::ZERO).map_err(|_| Cancelled)?;
-        let open: Vec<&DeadRun> = self.dead.iter().filter(|dead| !is_settled(dead)).collect();
+        let open: Vec<&DeadRun> = self.dead.iter().filter(|dead| self.keeps_all || !is_settled(dead)).collect();
         open.iter().rev().take(3).copied().for_each(warn);
-        if run.changes_objects() && !would_be_repeated.is_empty() {
-            return Ok(Clearance::Refused(Failure::own(format!(
-                "{} was not started, because an earlier run created {}, which the state lacks; run `tfleash self \
-                 recover` to repair the state, or `tfleash self recover --forget` if you have dealt with it",
-                run.command,
-                list(&would_be_repeated)
-            ))));
+        let forget = format!("`{}` if you have dealt with it", run.recover_command(&["--forget"]));
+        if let Some(danger) = danger {
+            let command = &run.command;
+            let refusal = format!(
+                "{command} was not started, because {danger}; run `{recover}` to repair the state, or {forget}"
+            );
+            return Ok(Clearance::Refused(Failure::own(refusal)));
         }
         if !open.is_empty() {
-            say!(
-                "run `tfleash self recover` here before the next apply, \
-                 or `tfleash self recover --forget` if you have dealt with it"
-            );
+            say!("run `{recover}` here before the next apply, or {forget}");
         }
         Ok(Clearance::Given)
     }
 
-    /// Returns the addresses of the objects that an apply would make again.
-    fn compare_with_state(&mut self, runner: &Runner, run: &Run, invocation: &Invocation) -> Result<Vec<String>> {
-        let place = Place { dir: Some(invocation.dir.clone()), env: Vec::new() };
+    /// Why `run` must not start.
+    fn danger<'a>(&mut self, runner: &'a Runner<'a>, run: &Run, site: &Site) -> Result<Option<String>> {
+        let place = Place { dir: Some(site.invocation.dir.clone()), env: Vec::new() };
         // While the lock is held, this run is the engine's to keep waiting or to refuse, as it would be bare.
-        self.distant
-            .retain(|other| run.takes_lock && run.state.as_ref().is_some_and(|state| other.would_hold_the_lock(state)));
+        self.distant.retain(|other| run.takes_lock && other.would_hold_the_lock(&site.state));
         if !self.distant.is_empty() && lock::read(runner, &place).is_ok_and(|lock| lock.is_none()) {
             // One of them may have ended in order since it was read.
             self.dead.extend(self.distant.drain(..).filter_map(DeadRun::read_again));
             self.dead.iter_mut().for_each(DeadRun::learn_that_the_lock_was_free);
         }
-        if self.dead.iter().all(|dead| dead.open_creates().next().is_none()) {
-            return Ok(Vec::new());
+        if let Some(backup) =
+            DeadRun::first_start(&self.dead).and_then(|began| site.backup_of_emptied_state(Some(began)))
+        {
+            let danger =
+                format!("an earlier run left the state file empty, and only {} has its objects", backup.display());
+            self.keeps_all = true;
+            return Ok((run.command != "plan").then_some(danger));
         }
-        let state = pull(runner, &place, run, invocation)?;
-        Ok(self.dead.iter_mut().flat_map(|dead| compare(dead, &state)).collect())
+        if self.dead.iter().all(|dead| dead.open_creates().next().is_none()) {
+            return Ok(None);
+        }
+        let state = pull(runner, &place, site)?;
+        let mut missing: Vec<Missing> = self.dead.iter_mut().flat_map(|dead| compare(dead, &state)).collect();
+        if missing.is_empty() || !run.changes_objects() || site.invocation.is_on("refresh-only") {
+            return Ok(None);
+        }
+        // Without a plan, it is taken to be an apply of everything.
+        match plan_of(runner, &place, site, &state) {
+            Ok(plan) => missing.retain(|object| object.is_endangered_by(&plan, site)),
+            Err(error) => debug!("cannot see what this run would do: {error:#}"),
+        }
+        let addresses: Vec<String> = missing.into_iter().map(|object| object.address).collect();
+        Ok((!addresses.is_empty())
+            .then(|| format!("an earlier run created {}, which the state lacks", list(&addresses))))
     }
 
     /// Returns the dead runs that need no more thought, now that the run of `record` is over.
     pub fn finish(mut self, record: &Record) -> Vec<DeadRun> {
-        // A run that has had the lock shows that no dead run holds it.
-        if record.run.takes_lock && (record.has_succeeded() || record.working_at.is_some()) {
+        // A run that has had the lock shows that no dead run holds it. Others, such as `workspace select`, can
+        // succeed without it.
+        if works_on_objects(&record.run)
+            && record.run.takes_lock
+            && (record.has_succeeded() || record.working_at.is_some())
+        {
             self.dead.iter_mut().for_each(DeadRun::learn_that_the_lock_was_free);
         }
-        self.dead.into_iter().filter(is_settled).collect()
+        self.dead.into_iter().filter(|dead| !self.keeps_all && is_settled(dead)).collect()
     }
 }
 
@@ -122,9 +150,12 @@ fn is_settled(dead: &DeadRun) -> bool {
     dead.is_accounted_for() && !dead.wrote_errored_state_in(Path::new(&dead.record.run.dir))
 }
 
-fn pull(runner: &Runner, place: &Place, run: &Run, invocation: &Invocation) -> Result<Snapshot> {
-    let is_local = run.state.as_ref().is_some_and(|state| state.backend == "local");
-    let bytes = match invocation.flag("state").filter(|_| is_local).map(|file| invocation.dir.join(file)) {
+fn works_on_objects(run: &Run) -> bool {
+    matches!(&*run.command, "plan" | "apply" | "destroy" | "refresh")
+}
+
+fn pull(runner: &Runner, place: &Place, site: &Site) -> Result<Snapshot> {
+    let bytes = match site.state_file() {
         Some(file) if file.exists() => std::fs::read(file)?,
         Some(_) => Vec::new(),
         None => runner.stdout(place, "state pull", &[])?,
@@ -132,40 +163,87 @@ fn pull(runner: &Runner, place: &Place, run: &Run, invocation: &Invocation) -> R
     Snapshot::parse(&bytes)
 }
 
-/// Notes what `state` accounts for, and returns the addresses of the objects that an apply would make again.
-fn compare(dead: &mut DeadRun, state: &Snapshot) -> Vec<String> {
-    let mut accounted = Vec::new();
-    let mut would_be_repeated = Vec::new();
-    for (address, creates) in
-        dead.history.creates.iter().filter(|(address, _)| !dead.history.accounted.contains(*address))
-    {
-        let standings: Vec<RunStanding> =
-            creates.iter().map(|create| standing(address, create, &dead.history, state)).collect();
-        if standings.contains(&RunStanding::WouldBeRepeated) {
-            would_be_repeated.push(address.clone());
-        } else if !standings.contains(&RunStanding::InDoubt) {
-            accounted.push(Event::Accounted(address.clone()));
+/// For a destroy this is the plan of an apply with the same targets, which creates what the destroy would leave behind.
+fn plan_of<'a>(runner: &'a Runner<'a>, place: &Place, site: &Site, state: &Snapshot) -> Result<Plan> {
+    if let Some(file) = &site.invocation.saved_plan {
+        return runner.show(place, Path::new(file));
+    }
+    let mut sandbox = Sandbox::new(runner, site)?;
+    sandbox.load(state)?;
+    let (reply, plan) = sandbox.plan_with("", "seeing what this run would do about a dead run's objects")?;
+    ensure!(reply.has_succeeded, "the plan has failed");
+    Ok(plan)
+}
+
+/// An object that a dead run finished, and that the state lacks.
+struct Missing {
+    address: String,
+    id: Option<String>,
+}
+
+impl Missing {
+    /// Whether the run of `plan` would create it again, or leave it behind.
+    fn is_endangered_by(&self, plan: &Plan, site: &Site) -> bool {
+        let Invocation { saved_plan, .. } = &site.invocation;
+        let is_a_destroy = site.invocation.change() == Some(Change::Destroy);
+        let imports_it = |planned: &Planned| {
+            planned.is_imported() && planned.kind == resource_type(&self.address) && planned.id() == self.id.as_deref()
+        };
+        match plan.get(&self.address) {
+            _ if !is_a_destroy && plan.changes().any(imports_it) => false,
+            Some(planned) => !planned.keeps_its_object() || planned.discards(),
+            // A saved plan does not say whether it was narrowed. It was, if it passes over a part of its configuration.
+            None if saved_plan.is_some() => {
+                let only_deletes = plan.changes().next().is_some() && plan.changes().all(|it| !it.is_configured());
+                plan.block_of(&self.address).is_none() || only_deletes
+            }
+            None => !site.is_targeted(),
         }
     }
-    dead.learn(accounted);
-    would_be_repeated
+}
+
+/// Notes what `state` accounts for, and returns the finished objects that it lacks.
+fn compare(dead: &mut DeadRun, state: &Snapshot) -> Vec<Missing> {
+    let mut accounted: BTreeSet<&String> = dead.open_creates().map(|(address, _)| address).collect();
+    let mut missing = Vec::new();
+    for (address, create) in dead.open_creates() {
+        match (standing(address, create, &dead.history, state), create) {
+            (RunStanding::Accounted, _) => continue,
+            (RunStanding::WouldBeRepeated, Create::Finished(id)) => {
+                missing.push(Missing { address: address.clone(), id: id.clone() })
+            }
+            _ => {}
+        }
+        accounted.remove(address);
+    }
+    dead.learn(accounted.into_iter().cloned().map(Event::Accounted).collect());
+    missing
 }
 
 fn standing(address: &str, create: &Create, history: &History, state: &Snapshot) -> RunStanding {
+    let nature = Nature::of(address);
+    let current = state.current(address);
+    if nature == Nature::Step || (nature == Nature::Secret && current.is_none()) {
+        return RunStanding::Accounted;
+    }
     if let Create::Finished(id) = create
         && state.at(address).iter().any(|entry| entry.id == *id)
     {
         // What it replaced may have had the same ID, or none. Only `recover` can tell the two apart.
         let has_deleted_its_like = history.deletes.get(address).is_some_and(|deletes| deletes.ids.contains(id));
+        let is_told_by_id = id.is_some() && nature != Nature::Secret;
         let may_be_old =
-            has_deleted_its_like || (id.is_none() && history.planned.get(address) == Some(&Intent::Replace));
+            has_deleted_its_like || (!is_told_by_id && history.planned.get(address) == Some(&Intent::Replace));
         return if may_be_old { RunStanding::InDoubt } else { RunStanding::Accounted };
     }
-    let current = state.current(address);
     let is_from_a_later_run = current.is_some_and(|entry| is_later(address, entry.id.as_ref(), history));
+    // An entry that the run knew at another address is of an older object with the same ID, as in a rename.
+    let is_new_at = |other: &str, id: &str| !history.has_had(other, id) && !history.deletes.contains_key(other);
+    let has_moved = |id: &String| state.with_id(&resource_type(address), id).any(|(other, _)| is_new_at(other, id));
     match create {
-        _ if lives_in_state_only(address) && is_from_a_later_run => RunStanding::Accounted,
-        _ if lives_in_state_only(address) || is_from_a_later_run => RunStanding::InDoubt,
+        Create::Finished(Some(id)) if nature == Nature::Real && has_moved(id) => RunStanding::Accounted,
+        _ if nature != Nature::Real && is_from_a_later_run => RunStanding::Accounted,
+        _ if nature != Nature::Real || is_from_a_later_run => RunStanding::InDoubt,
         Create::Finished(_) => RunStanding::WouldBeRepeated,
         Create::Begun => RunStanding::InDoubt,
     }
@@ -192,6 +270,9 @@ fn warn(dead: &DeadRun) {
     if !dead.is_complete {
         left.push("not all that it created is known".to_owned());
     }
+    if !dead.history.differences.is_empty() {
+        left.push("`recover` has named something to deal with".to_owned());
+    }
     if dead.record.upload_was_refused() {
         left.push("the backend refused its state".to_owned());
     }
@@ -199,7 +280,8 @@ fn warn(dead: &DeadRun) {
         left.push("it may still hold the lock".to_owned());
     }
     let end = if dead.record.outcome() == Outcome::Crashed { "died" } else { "ended badly" };
-    say!("an earlier {} on this state {end} ({dead}): {}", dead.record.run.command, left.join("; "));
+    let left = if left.is_empty() { String::new() } else { format!(": {}", left.join("; ")) };
+    say!("an earlier {} on this state {end} ({dead}){left}", dead.record.run.command);
 }
 
 #[cfg(test)]

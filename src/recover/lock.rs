@@ -6,13 +6,13 @@ use anyhow::{Result, bail};
 use nix::unistd::geteuid;
 use serde::Serialize;
 
-use super::dead_run::DeadRun;
-use super::runner::{Place, Runner};
 use crate::engine::{is_engine_name, runs_real_engine, runs_tfleash};
 use crate::job::{Event, StateLock};
 use crate::journal::progress::Parser;
 use crate::journal::state::{self, State};
 use crate::journal::{Record, Run};
+use crate::recover::engine::runner::{Place, Runner};
+use crate::recover::evidence::dead_run::DeadRun;
 use crate::sys::os;
 use crate::sys::process::Process;
 

@@ -2,61 +2,42 @@
 //! state, shown to be gone, or named to a person. Missing evidence means "unknown", never "nothing happened".
 //!
 //! ```text
-//! journal or log ──► History ──► Evidence ──┐
-//! state pull ──────► Snapshot ──────────────┼──► an edit for each object ─► search ──► edits ──► check ──► one push
-//! plan ────────────► Plan ──────────────────┘
+//! journal or log ──► evidence ──┐
+//! state pull ──────► state ─────┼──► restore ──► check ──► one push ──► report
+//! plan ────────────► engine ────┘
 //! ```
 //!
-//! `self recover` does all of that, in a [`sandbox`] until the push. The [`Guard`] runs before any apply, and only
-//! compares.
+//! `self recover` does all of that ([`recovery`]), on a private copy until the push. The [`Guard`] runs before any
+//! apply, and only compares.
 
-mod account;
 mod address;
-mod blame;
-mod blocks;
-mod by_hand;
-mod choose;
-mod dead_run;
-mod edits;
-mod errored;
+mod engine;
 mod evidence;
-mod findings;
-mod forms;
-mod gaps;
 mod guard;
-mod history;
-mod identities;
 mod lock;
 mod log;
-mod plan;
 mod recovery;
-mod repair;
-mod runner;
-mod sandbox;
-mod search;
+mod report;
+mod restore;
 mod site;
-mod snapshot;
-mod sought;
-mod sources;
-mod store;
+mod state;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use findings::Findings;
 pub use guard::{Clearance, Guard};
-pub use lock::LockState;
 pub use recovery::Confirm;
+pub use report::Findings;
 
 use crate::config::Settings;
 use crate::engine::{Engine, Pause};
 use crate::failure::Failure;
 use crate::journal::Copier;
 use crate::message::count;
+use engine::runner::Runner;
+use evidence::sources::Sources;
 use recovery::Recovery;
-use runner::Runner;
 use site::Site;
-use sources::Sources;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,25 +5,23 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 
 use super::Args;
-use super::address::lives_in_state_only;
-use super::blocks::Blocks;
-use super::errored::{Errored, ErroredFile};
-use super::evidence::{Evidence, Object, Treatment, uncovered};
-use super::findings::{Findings, Wording};
-use super::history::History;
+use super::engine::plan::Plan;
+use super::engine::runner::{Place, Runner};
+use super::engine::sandbox::Sandbox;
+use super::evidence::dead_run::DeadRun;
+use super::evidence::inputs::{self, Likeness};
+use super::evidence::sources::{LogUse, Sources};
+use super::evidence::{Evidence, Fate, gaps, uncovered};
 use super::lock::{self, LockFinding, LockState};
-use super::plan::Plan;
-use super::repair::{self, Basis, Fate, Repair};
-use super::runner::{Place, Runner};
-use super::sandbox::{Refresh, Sandbox};
+use super::report::{Findings, NextStep, Wording};
+use super::restore::{self, Basis, Repair, edits};
 use super::site::Site;
-use super::snapshot::Snapshot;
-use super::sources::{LogUse, Sources};
-use super::store::{Backend, ensure_initialised};
-use super::{by_hand, edits, gaps};
+use super::state::errored::{Errored, ErroredFile};
+use super::state::snapshot::Snapshot;
+use super::state::store::{Backend, ensure_initialised};
 use crate::job::Event;
 use crate::journal::Copier;
-use crate::message::count;
+use crate::message::{count, list};
 
 /// Is shown what would be written, and says whether to go ahead.
 pub type Confirm<'a> = &'a dyn Fn(&Findings) -> bool;
@@ -44,11 +42,15 @@ struct Proposal {
     errored: Errored,
     /// A log was given, and no run could be chosen from it.
     is_log_unclear: bool,
+    /// It starts from the engine's own backup of a local state.
+    is_from_backup: bool,
+    /// The objects that the dead runs began with, and that the state lacks.
+    lost: Vec<String>,
 }
 
 impl Proposal {
     fn changes_the_state(&self) -> bool {
-        self.repair.has_edits() || matches!(self.errored, Errored::Usable(..))
+        self.repair.has_edits() || self.is_from_backup || matches!(self.errored, Errored::Usable(..))
     }
 
     fn errored_file(&self) -> Option<&ErroredFile> {
@@ -76,6 +78,10 @@ impl Recovery<'_> {
         } else {
             self.release_lock()?;
         }
+        let named_before = self.sources.dead.iter().flat_map(|run| &run.history.differences);
+        let named_before: BTreeSet<String> =
+            named_before.filter(|line| !self.findings.problems.contains(line)).cloned().collect();
+        self.findings.problems.extend(named_before);
         self.settle(copier);
         if self.findings.resources.is_empty()
             && !self.findings.needs_a_person()
@@ -87,6 +93,8 @@ impl Recovery<'_> {
             self.findings.notes.push(format!("nothing is known to be missing from state; {advice}"));
         }
         self.findings.runs = self.sources.dead.iter().map(|run| run.id().to_owned()).collect();
+        let job = self.sources.dead.iter().map(|dead| &dead.record.run).rfind(|run| run.log.is_none());
+        self.findings.next_step = NextStep::after(&self.findings, self.args, self.site, job);
         self.findings.notes.extend(self.sources.notes);
         Ok(self.findings)
     }
@@ -136,13 +144,18 @@ impl Recovery<'_> {
     }
 
     fn propose(&mut self, sandbox: &mut Sandbox, stored: &Snapshot) -> Result<Proposal> {
+        let backup = self.site.backup_of_emptied_state(DeadRun::first_start(&self.sources.dead));
+        let backed_up = backup.as_ref().map(|file| sandbox.read_file(file)).transpose()?;
+        self.findings.notes.extend(
+            backup.map(|file| format!("the state file is empty, so the repair starts from {}", file.display())),
+        );
+        let stored = backed_up.as_ref().unwrap_or(stored);
         let errored = Errored::examine(&self.site.dir, &mut self.sources.dead, stored, sandbox)?;
         let mut state = match &errored {
             Errored::Usable(_, state) => state.clone(),
             _ => stored.clone(),
         };
-        let refresh = self.refresh();
-        let plan = first_plan(sandbox, &state, refresh)?;
+        let plan = first_plan(sandbox, &state)?;
         let log_use = self.sources.take_from_log(self.site, self.args, self.runner.engine, &state, &plan)?;
         let is_log_unclear = matches!(log_use, LogUse::Unclear(_));
         let (LogUse::Clear(problems) | LogUse::Unclear(problems)) = log_use;
@@ -150,61 +163,49 @@ impl Recovery<'_> {
         self.findings.problems.extend(gaps::describe(&self.sources.dead, &plan, self.args.looks_by_name()));
 
         let mut evidence = Evidence::of(&self.sources.dead, &plan);
+        let mut lost = evidence.lost_from(&plan);
+        lost.retain(|address| state.at(address).is_empty());
         if self.args.existing {
             evidence.doubt_every_create(&plan);
         }
         let moved = edits::carry_out_moves(&mut state, &plan, &evidence);
         state.succeed(stored, &plan.engine_version);
-        let steps = evidence.triage(&state, &plan, self.args.looks_by_name());
-        let had_variables = self.sources.dead.iter().any(|run| run.record.run.has_variables);
-        let lacks_variables = had_variables && !self.site.invocation.has_variables();
-        let basis = Basis { state: &state, plan: &plan, refresh, evidence: &evidence, lacks_variables };
-        let needs_blocks = steps.iter().any(|(_, step)| matches!(step, Treatment::Import | Treatment::Probe));
-        let repair = if needs_blocks && !plan.is_at_least(1, 5) {
-            let (repair, commands) = by_hand::commands(self.runner.engine, &basis, steps);
-            self.findings.commands = commands;
-            repair
-        } else {
-            repair::work_out(sandbox, &basis, steps)?
-        };
+        let steps = evidence.triage(&state, &plan, self.args.looks_by_name(), self.site.is_targeted());
+        let likeness = inputs::compare(&self.sources.dead, self.site, sandbox);
+        let repair =
+            restore::work_out(sandbox, &Basis { state: &state, plan: &plan, evidence: &evidence, likeness }, steps)?;
+
+        self.findings.commands = repair.commands.clone();
+        self.findings.problems.extend(repair.differences.iter().cloned());
         if moved > 0 && repair.has_edits() {
-            self.findings
-                .notes
-                .push(format!("the repair includes {} that the next apply would make", count(moved, "move")));
+            let moves = count(moved, "move");
+            self.findings.notes.push(format!("the repair includes {moves} that the next apply would make"));
         }
-        self.note_limits_of_names(&repair, &state);
-        Ok(Proposal { repair, evidence, plan, errored, is_log_unclear })
+        self.note_assumptions(&repair, &state, likeness);
+        Ok(Proposal { repair, evidence, plan, errored, is_log_unclear, is_from_backup: backed_up.is_some(), lost })
     }
 
-    /// With no record of the run, a search by name rests on things that only a person knows.
-    fn note_limits_of_names(&mut self, repair: &Repair, state: &Snapshot) {
-        let was_not_found = |(object, fate): &(Object, Fate)| {
-            *fate == Fate::Gone && !object.was_created() && !lives_in_state_only(&object.address)
-        };
-        if repair.fates.iter().any(was_not_found) && !self.site.invocation.has_variables() {
-            self.findings.notes.push(
-                "the names that were looked for come from a plan with no -var or -var-file flags; if the job had any, \
-                 run this again with --existing, and give them after `--`"
-                    .to_owned(),
-            );
-        }
-        if self.args.existing && state.entries().next().is_some() {
-            self.findings.notes.push(
-                "--existing looks only for what the state lacks; if an apply has run since the run died, look for \
-                 duplicates of what that created"
-                    .to_owned(),
-            );
-        }
-    }
-
-    /// An entry is removed only if its provider no longer finds the object. To ask takes long, so it is done only
-    /// where something may have been deleted.
-    fn refresh(&self) -> Refresh {
-        let deletes = |history: &History| !history.deletes.is_empty();
-        let is_needed = self.args.existing
-            || self.sources.log.iter().any(|run| deletes(&run.history) || self.args.in_flight)
-            || self.sources.dead.iter().any(|run| deletes(&run.history) || (self.args.in_flight && !run.is_complete));
-        if is_needed { Refresh::Yes } else { Refresh::No }
+    /// What only a person can know.
+    fn note_assumptions(&mut self, repair: &Repair, state: &Snapshot, likeness: Likeness) {
+        let mut note = |is_so: bool, text: &str| self.findings.notes.extend(is_so.then(|| text.to_owned()));
+        note(
+            likeness == Likeness::Unknown && !repair.edited.restored.is_empty(),
+            "the record does not show which files and variables the run had, so they are taken to be these",
+        );
+        let is_unchecked = likeness == Likeness::Unknown || self.sources.dead.is_empty();
+        note(
+            is_unchecked
+                && repair.fates.iter().any(|(_, fate)| *fate == Fate::Gone)
+                && !self.site.invocation.has_variables(),
+            "the names that were looked for come from a plan with no -var or -var-file flags; if the job had any, run \
+             this again with --existing, and give them after `--`",
+        );
+        note(
+            self.args.existing && state.entries().next().is_some(),
+            "--existing looks only for what the state lacks; if an apply has run since the run died, look for \
+             duplicates of what that created",
+        );
+        self.findings.lacks_variables = likeness == Likeness::LacksVariables;
     }
 
     fn carry_out(&mut self, proposal: Proposal, store: &Backend, sandbox: &Sandbox, confirm: Confirm) -> Result<()> {
@@ -239,7 +240,8 @@ impl Recovery<'_> {
         let is_written = self.findings.written;
         let is_targeted = self.site.is_targeted();
         self.findings.resources =
-            Wording { repair: &proposal.repair, is_written, is_targeted }.resources(&proposal.evidence);
+            Wording { repair: &proposal.repair, engine: self.runner.engine, is_written, is_targeted }
+                .resources(&proposal.evidence);
     }
 
     /// What keeps the state from being repaired now.
@@ -256,6 +258,14 @@ impl Recovery<'_> {
             ))
         } else if proposal.is_log_unclear {
             Some("no run was chosen from the log".to_owned())
+        } else if !proposal.lost.is_empty() {
+            Some(format!(
+                "it is not the state that the run began with, since it lacks {}; put that one back, from the backend's \
+                 history or a backup, and run this again",
+                list(&proposal.lost)
+            ))
+        } else if self.findings.lacks_variables {
+            Some("the job had other variables than these plans".to_owned())
         } else if !proposal.changes_the_state() {
             None
         } else if self.args.dry_run {
@@ -293,10 +303,8 @@ impl Recovery<'_> {
     /// Notes in each journal the addresses that need no more thought, so that what later runs do there is not held
     /// against them.
     fn account(&mut self, Proposal { repair, plan, .. }: &Proposal) {
-        let is_targeted = self.site.is_targeted();
         let addresses = |is_closed: bool| -> BTreeSet<&String> {
-            let fates =
-                repair.fates.iter().filter(|(object, fate)| fate.closes_the_case(object, is_targeted) == is_closed);
+            let fates = repair.fates.iter().filter(|(_, fate)| fate.closes_the_case() == is_closed);
             fates.map(|(object, _)| &object.address).collect()
         };
         let closed = addresses(true);
@@ -309,6 +317,10 @@ impl Recovery<'_> {
             let is_whole = left.is_empty();
             run.learn(done.into_iter().cloned().map(Event::Accounted).collect());
             run.is_complete |= is_whole && self.findings.problems.is_empty();
+        }
+        if let Some(latest) = self.sources.dead.last_mut() {
+            let new = repair.differences.iter().filter(|line| !latest.history.differences.contains(*line));
+            latest.learn(new.cloned().map(Event::Differs).collect());
         }
     }
 
@@ -327,14 +339,14 @@ impl Recovery<'_> {
     }
 }
 
-fn first_plan(sandbox: &mut Sandbox, state: &Snapshot, refresh: Refresh) -> Result<Plan> {
+fn first_plan(sandbox: &mut Sandbox, state: &Snapshot) -> Result<Plan> {
     let engine = sandbox.runner.engine;
     sandbox.load(state)?;
-    let (output, plan) = sandbox.plan(&Blocks::new(), refresh, "comparing the state with the configuration")?;
+    let (output, plan) = sandbox.plan("comparing the state with the configuration")?;
     ensure_initialised(&output, engine)?;
     ensure!(
         output.has_succeeded,
-        "`{engine} plan` fails here, with no import; give any flags that it needs after `--`. It says: {}",
+        "`{engine} plan` fails here, before any repair; give any flags that it needs after `--`. It says: {}",
         output.first_error()
     );
     Ok(plan)

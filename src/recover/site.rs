@@ -1,7 +1,8 @@
-//! Where `recover` was called, and so which state it is about.
+//! Where `recover` or an apply was called, and so which state it is about.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
@@ -19,6 +20,8 @@ pub struct Site {
     pub state: State,
     /// A plan with the flags after `--` and those of the environment.
     pub invocation: Invocation,
+    /// Those after `--` alone.
+    pub typed_flags: Vec<String>,
 }
 
 impl Site {
@@ -33,14 +36,22 @@ impl Site {
         let args = [&["plan".into()], plan_flags].concat();
         let invocation =
             Invocation::parse(&args, Path::new(""), variable).context("give only a plan's flags after `--`")?;
+        let typed_flags = Invocation::parse(&args, Path::new(""), |_| None).map(|typed| typed.flags().to_vec());
+        Ok(Self { typed_flags: typed_flags.unwrap_or_default(), ..Self::of(dir, invocation) })
+    }
+
+    /// `dir` is absolute.
+    pub fn of(dir: PathBuf, invocation: Invocation) -> Self {
+        let variable = |name: &str| std::env::var_os(name);
         let workspace = state::workspace(&dir, &variable);
-        Ok(Self {
+        Self {
             state: State::of(&dir, &workspace, invocation.flag("state"), &variable),
             data_dir: data_dir(&dir, &variable),
             dir,
             workspace,
             invocation,
-        })
+            typed_flags: Vec::new(),
+        }
     }
 
     /// Under `-target` or `-exclude`, a plan says nothing of the rest.
@@ -52,5 +63,15 @@ impl Site {
     pub fn state_file(&self) -> Option<PathBuf> {
         let file = self.invocation.flag("state").filter(|_| self.state.backend == "local")?;
         Some(self.dir.join(file))
+    }
+
+    /// Terraform empties a local state file before each write. If it was killed just then, this is its copy of the state
+    /// from before that run. An older copy is of another state, since a run with none to begin with makes no copy.
+    pub fn backup_of_emptied_state(&self, run_began: Option<SystemTime>) -> Option<PathBuf> {
+        let file = self.state.local_file.as_ref().filter(|file| file.metadata().is_ok_and(|file| file.len() == 0))?;
+        let backup = file.with_added_extension("backup");
+        let written = backup.metadata().ok().filter(|backup| backup.len() > 0)?.modified().ok()?;
+        // A file's time is coarser than the clock.
+        run_began.is_none_or(|began| written + Duration::from_secs(1) >= began).then_some(backup)
     }
 }

@@ -54,7 +54,8 @@ impl Keeper {
 
         // While the reader is slow, the engine's latest lines wait unread in a pipe. If the machine dies then,
         // recovery has to know that the journal may lack creates that had begun.
-        let is_behind = self.job.is_some() && self.output.backlog() > 0;
+        self.journal.burst_until.take_if(|until| *until <= self.clock.now());
+        let is_behind = self.job.is_some() && (self.output.backlog() > 0 || self.journal.burst_until.is_some());
         if is_behind != self.journal.record.is_behind() {
             self.journal.note(self.clock.now(), Event::Behind(is_behind));
         }
@@ -66,7 +67,10 @@ impl Keeper {
 
     fn sleep(&self, until: Option<Duration>) -> Vec<Wakeup> {
         let deadline = self.terms.deadline.map(|deadline| deadline.at);
-        let next_timer = [until, self.journal.sync_at, self.prompt_due, deadline].into_iter().flatten().min();
+        let next_timer = [until, self.journal.sync_at, self.journal.burst_until, self.prompt_due, deadline]
+            .into_iter()
+            .flatten()
+            .min();
         let (meanings, mut fds): (Vec<Wakeup>, Vec<PollFd>) = self.descriptors().unzip();
 
         // When a member of the child's group writes to the terminal from the background, the kernel sends the group

@@ -1,67 +1,81 @@
 //! A stack of everyday AWS types comes back from its log, or by its names, on moto.
 
+use super::undisturbed::{Stack, on_moto};
 use crate::support::*;
 
 cases! {
-    One: a_stack_that_lost_all_its_state_comes_back, with_no_record_what_has_a_name_comes_back;
+    One: a_stack_that_lost_all_its_state_comes_back, with_no_record_what_has_a_name_comes_back,
+        what_an_import_would_lose_or_expose_is_kept_or_named;
 }
 
-/// The stack is on moto, and its state is lost. Returns the output of its apply too.
-fn lose_the_state(lab: &Lab) -> (Moto, String) {
-    if !tools().join("unpacked/registry.terraform.io/hashicorp/aws").exists() {
-        skip("the AWS provider is not installed: run scripts/setup servers aws");
-    }
-    let moto = Moto::start();
-    lab.prepare_local("aws");
-    let log = apply(lab, &moto);
-    assert_has(&log, "36 added");
-    std::fs::rename(lab.path("work/terraform.tfstate"), lab.path("lost.tfstate")).unwrap();
-    (moto, log)
-}
-
-fn apply(lab: &Lab, moto: &Moto) -> String {
-    // moto can answer 500 when its first calls come all at once.
-    wait_while_it_prints(lab.bare("apply -auto-approve -no-color -parallelism=1").envs(&moto.envs())).expect(0).out()
-}
-
-/// Each plan and each create has the patience of one wait.
-fn wait_while_it_prints(cmd: Cmd) -> Done {
-    let run = cmd.spawn();
-    while run.top.is_alive() {
-        let printed = run.text().len();
-        eventually("more output", || run.text().len() > printed || !run.top.is_alive());
-    }
-    run.wait()
-}
-
-fn recover(lab: &Lab, moto: &Moto, args: &str) -> Value {
-    let done = wait_while_it_prints(lab.wrapped(&format!("self recover --json {args}")).envs(&moto.envs()));
-    let found = done.expect(1).json();
+/// Returns the report, and says how it went.
+fn recover(stack: &Stack, args: &str) -> Value {
+    let found = stack.recover(args).expect(1).json();
     let imported = found["resources"].as_array().unwrap().iter().filter(|it| it["verdict"] == "imported").count();
     println!("recover {args}: {imported} objects imported, in {} plans", found["plans"]);
     found
 }
 
-fn a_stack_that_lost_all_its_state_comes_back(lab: &Lab) {
-    let (moto, log) = lose_the_state(lab);
-    // A queue's ID is its URL. moto puts its own address there, which the provider refuses to import.
-    let log = log.replace(&moto.url, "https://sqs.us-east-1.amazonaws.com");
-    lab.write("job.log", log.split_once("Apply complete!").unwrap().0);
-    let found = recover(lab, &moto, "--log ../job.log");
-    let left: Vec<&Value> =
-        found["resources"].as_array().unwrap().iter().filter(|it| it["verdict"] != "imported").collect();
-    let expected = [("aws_iam_group_membership.main", "has no importer"), ("random_password.main", "is a secret")];
-    assert_eq!(left.len(), expected.len(), "{left:#?}");
-    for (entry, (address, reason)) in left.iter().zip(expected) {
-        assert_eq!(entry["address"], address);
-        assert_has(entry["detail"].as_str().unwrap(), reason);
-    }
-    // The last one only checks the result.
-    assert!(found["plans"].as_u64().unwrap() <= 6, "{}", found["plans"]);
+fn left_by(found: &Value) -> Vec<(&str, &str)> {
+    let left = found["resources"].as_array().unwrap().iter().filter(|it| it["verdict"] != "imported");
+    left.map(|it| (it["address"].as_str().unwrap(), it["verdict"].as_str().unwrap())).collect()
+}
 
-    let applied = apply(lab, &moto);
-    assert_has(&applied, "Apply complete! Resources: 2 added, ");
+fn a_stack_that_lost_all_its_state_comes_back(lab: &Lab) {
+    let moto = Moto::start();
+    let stack = on_moto(lab, &moto);
+    lab.prepare_local("aws");
+    stack.apply_and_lose_the_state();
+    let found = recover(&stack, "--log ../job.log");
+    assert_eq!(left_by(&found), [("random_password.main", "gone")], "{found:#}");
+    assert_has(&found["problems"].to_string(), "aws_ssm_parameter.main: the next apply would change its ");
+
+    let applied = stack.bare("apply -auto-approve -no-color").out();
+    assert_has(&applied, "Apply complete! Resources: 1 added, ");
     assert_has(&applied, " changed, 0 destroyed.");
+}
+
+const WHAT_AN_IMPORT_LOSES: &str = r#"
+resource "aws_iam_user" "app" { name = "app" }
+resource "aws_iam_access_key" "app" { user = aws_iam_user.app.name }
+resource "aws_ssm_parameter" "key" {
+  name  = "key"
+  type  = "SecureString"
+  value = jsonencode({ id = aws_iam_access_key.app.id, secret = aws_iam_access_key.app.secret })
+}
+resource "aws_ssm_parameter" "write_only" {
+  name             = "write-only"
+  type             = "SecureString"
+  value_wo         = "WRITEONLY-ssm"
+  value_wo_version = 1
+}
+resource "aws_secretsmanager_secret" "app" { name = "app" }
+resource "aws_secretsmanager_secret_version" "write_only" {
+  secret_id                = aws_secretsmanager_secret.app.id
+  secret_string_wo         = "WRITEONLY-secret"
+  secret_string_wo_version = 1
+}
+resource "aws_cloudwatch_log_group" "audit" {
+  name         = "audit"
+  skip_destroy = true
+}
+"#;
+
+fn what_an_import_would_lose_or_expose_is_kept_or_named(lab: &Lab) {
+    let moto = Moto::start();
+    let stack = on_moto(lab, &moto);
+    lab.write("work/main.tf", lab.read(repo().join("fixtures/modules/aws/providers.tf")) + WHAT_AN_IMPORT_LOSES);
+    lab.bare("init").ok();
+    stack.apply_and_lose_the_state();
+    let found = recover(&stack, "--log ../job.log");
+    assert_eq!(left_by(&found), [("aws_iam_access_key.app", "missing")], "{found:#}");
+    assert_has(&found["problems"].to_string(), "aws_ssm_parameter.key: the next apply would change its ");
+    let state = lab.read("work/terraform.tfstate");
+    assert_lacks(&state, "WRITEONLY");
+    assert_has(&state, "\"skip_destroy\": true");
+
+    stack.bare("apply -auto-approve");
+    assert_lacks(&lab.read("work/terraform.tfstate"), r#"\"secret\":null"#);
 }
 
 const NEVER_MADE: &str = r#"
@@ -96,12 +110,15 @@ fn arn_in(state: &str, kind: &str) -> Option<Value> {
 }
 
 fn with_no_record_what_has_a_name_comes_back(lab: &Lab) {
-    let (moto, _) = lose_the_state(lab);
+    let moto = Moto::start();
+    let stack = on_moto(lab, &moto);
+    lab.prepare_local("aws");
+    let lost = stack.apply_and_lose_the_state();
     lab.write("work/never_made.tf", NEVER_MADE);
-    let found = recover(lab, &moto, "--existing");
+    let found = recover(&stack, "--existing");
     println!("{found:#}");
 
-    let (lost, repaired) = (lab.read("lost.tfstate"), lab.read("work/terraform.tfstate"));
+    let repaired = lab.read("work/terraform.tfstate");
     for kind in FOUND_BY_NAME {
         assert_eq!(arn_in(&repaired, kind), arn_in(&lost, kind), "{kind}: {found:#}");
     }

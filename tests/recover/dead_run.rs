@@ -1,19 +1,30 @@
 //! After a run was killed outright, the next one is told, and `recover` writes nothing but the state.
 
+use std::path::PathBuf;
+
 use crate::cancel::runs::{journals, runs};
 use crate::support::*;
 
 cases! {
     One: the_next_run_on_that_state_is_told_until_it_is_settled, the_module_is_left_as_it_was,
         a_directory_that_cannot_be_planned_is_an_error, a_delete_that_was_cut_short_is_still_in_state,
-        a_journal_of_the_last_release_is_recovered;
+        the_journals_of_earlier_releases_are_recovered, a_kill_on_the_heels_of_a_line_gives_no_all_clear;
 }
 
 /// Kills every process once the journal has `address` in flight.
 pub fn kill_at(lab: &Lab, run: Run, address: &str) {
     let is_there = |run: &Value| run["in_flight"].as_array().unwrap().iter().any(|it| it["address"] == address);
     run.wait_until(address, |_| runs(lab).iter().any(is_there));
+    wait_for_quiet(lab);
     lab.kill_everything();
+}
+
+/// Until no live journal says that it may be behind its engine's output.
+pub fn wait_for_quiet(lab: &Lab) {
+    let is_quiet = |journal: &PathBuf| {
+        lab.read(journal).lines().rfind(|line| line.contains("\"behind\"")).is_none_or(|line| line.contains("false"))
+    };
+    eventually("the journals to catch up", || journals(lab).iter().all(is_quiet));
 }
 
 /// For a module that waits at a gate, which is open afterwards.
@@ -45,7 +56,7 @@ fn the_next_run_on_that_state_is_told_until_it_is_settled(lab: &Lab) {
     let told = plan("checkout");
     let [what, advice] = told.messages().try_into().unwrap();
     assert_has(what, "an earlier apply on this state died");
-    assert_has(what, "state may be missing terraform_data.server[0], terraform_data.server[1], ");
+    assert_has(what, "state may be missing random_pet.server[0], random_pet.server[1], ");
     assert_has(what, "it may still hold the lock");
     assert_has(advice, "run `tfleash self recover`");
     assert_has(&told.out(), "3 to add");
@@ -74,25 +85,42 @@ fn the_module_is_left_as_it_was(lab: &Lab) {
     assert_eq!((files(), backend.state()), (before, repaired));
 }
 
-/// The journal is as 04feb4d left it, apart from this machine's names.
-fn a_journal_of_the_last_release_is_recovered(lab: &Lab) {
-    let backend = killed(lab);
-    let [journal] = journals(lab).try_into().unwrap();
-    let header: Value = serde_json::from_str(lab.read(&journal).lines().next().unwrap()).unwrap();
-    let old = std::fs::read_to_string(repo().join("fixtures/journals/journal-1-killed.jsonl")).unwrap();
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    lab.write(
-        &journal,
-        old.replace("HOSTNAME", &text(&header["hostname"])).replace("DIGEST", &text(&header["state"]["digest"])),
-    );
-    backend.set_lock(&Value::Null);
+/// They are as 04feb4d and e86942d left them, apart from this machine's names.
+fn the_journals_of_earlier_releases_are_recovered(lab: &Lab) {
+    for file in ["journal-1-killed.jsonl", "journal-1-killed-0.2.jsonl"] {
+        let lab = &Lab::new(lab.engine.clone());
+        let backend = killed(lab);
+        let [journal] = journals(lab).try_into().unwrap();
+        let header: Value = serde_json::from_str(lab.read(&journal).lines().next().unwrap()).unwrap();
+        // The first is of a type that is now made anew.
+        let old = lab.read(repo().join("fixtures/journals").join(file)).replace("terraform_data", "random_pet");
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let named =
+            old.replace("HOSTNAME", &text(&header["hostname"])).replace("DIGEST", &text(&header["state"]["digest"]));
+        lab.write(&journal, named);
+        backend.set_lock(&Value::Null);
 
-    lab.wrapped("self recover").ok();
-    let state = String::from_utf8(backend.state()).unwrap();
-    let ids: Vec<&str> = old.split("\"id\":\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
-    assert_eq!(ids.len(), 3);
-    ids.iter().for_each(|id| assert_has(&state, id));
-    assert_has(&lab.wrapped("apply -auto-approve").ok().out(), "0 added, 0 changed, 0 destroyed");
+        assert_has(&lab.wrapped("self recover").ok().out(), "they are taken to be these");
+        let state = String::from_utf8(backend.state()).unwrap();
+        let ids: Vec<&str> = old.split("\"id\":\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+        assert_eq!(ids.len(), 3);
+        ids.iter().for_each(|id| assert_has(&state, id));
+        assert_has(&lab.wrapped("apply -auto-approve").ok().out(), "0 added, 0 changed, 0 destroyed");
+    }
+}
+
+/// The journal is cut where a kill would have left it: with the first create read, and the others not.
+fn a_kill_on_the_heels_of_a_line_gives_no_all_clear(lab: &Lab) {
+    let api = Api::shared();
+    let (_, env) = api.connect(lab, "live");
+    let _backend = lab.prepare("live");
+    kill_at_the_gate(lab, lab.wrapped("apply -auto-approve -parallelism=1").envs(&env));
+    let [journal] = journals(lab).try_into().unwrap();
+    let text = lab.read(&journal);
+    let first_end = text.find("\"stage\":\"completed\"").unwrap();
+    lab.write(&journal, &text[..=first_end + text[first_end..].find('\n').unwrap()]);
+    let said = lab.wrapped("self recover --unlock").envs(&env).run().expect(1).out();
+    assert_has(&said, "kubernetes_config_map.generated[0]: the record does not show whether it was created");
 }
 
 fn a_directory_that_cannot_be_planned_is_an_error(lab: &Lab) {

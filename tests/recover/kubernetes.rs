@@ -5,8 +5,7 @@ use crate::recover::dead_run::{kill_at, kill_at_the_gate};
 use crate::support::*;
 
 cases! {
-    Every: nothing_is_duplicated_or_replaced;
-    One: a_pending_pod_is_named_and_imported_on_request;
+    Every: nothing_is_duplicated_or_replaced, a_pending_pod_is_named_and_imported_on_request;
 }
 
 const KINDS: &str = "configmaps,clusterroles,pods";
@@ -27,30 +26,16 @@ fn nothing_is_duplicated_or_replaced(lab: &Lab) {
         let made = api.uids(KINDS, &name);
         assert_eq!(made.len(), 6);
 
-        if lab.engine.is_old() {
-            run_the_printed_commands(lab, &backend, &env);
-        } else {
-            assert_eq!(wrapped("self recover --unlock").ok().out().matches(": imported").count(), 6);
-        }
+        // An old engine does not show whose the lock is.
+        let id =
+            if lab.engine.is_old() { format!("={}", backend.lock()["ID"].as_str().unwrap()) } else { String::new() };
+        assert_eq!(wrapped(&format!("self recover --unlock{id}")).ok().out().matches(": imported").count(), 6);
         assert_has(&wrapped("apply -auto-approve -no-color").ok().out(), "0 added, 0 changed, 0 destroyed");
         assert_eq!(api.uids(KINDS, &name), made);
         let state = String::from_utf8(backend.state()).unwrap();
         made.iter().for_each(|uid| assert_has(&state, uid));
         assert!(runs(lab).is_empty() && !lab.path("work/ran").exists());
     }
-}
-
-/// This engine has no import blocks, and does not show whose the lock is.
-fn run_the_printed_commands(lab: &Lab, backend: &Backend, env: &str) {
-    let said = lab.wrapped("self recover --unlock").envs(env).run().expect(1).out();
-    assert!(backend.is_locked());
-    let unlock = format!("self recover --unlock={}", backend.lock()["ID"].as_str().unwrap());
-    assert_has(&said, &format!("`tfleash {unlock}`"));
-    let said = lab.wrapped(&unlock).envs(env).run().expect(1).out();
-    let imports: Vec<&str> = said.lines().filter(|line| line.starts_with("  terraform import ")).collect();
-    assert_eq!(imports.len(), 6, "{said}");
-    let script = format!("set -e; terraform() {{ $ENGINE \"$@\"; }}; {}", imports.join("\n"));
-    lab.shell(&script).envs(env).ok();
 }
 
 fn a_pending_pod_is_named_and_imported_on_request(lab: &Lab) {
@@ -67,7 +52,13 @@ fn a_pending_pod_is_named_and_imported_on_request(lab: &Lab) {
     assert_has(&said, "kubernetes_pod.main: was being created, so it may exist");
     assert_has(&said, "--in-flight");
     assert_lacks(&lab.read("work/terraform.tfstate"), &made[0]);
-    assert_has(&wrapped("self recover --in-flight").ok().out(), "it may not be healthy");
+    if lab.engine.is_old() {
+        let said = wrapped("self recover --in-flight").run().expect(1).out();
+        let import = said.lines().find_map(|line| line.strip_prefix("  terraform import ")).unwrap();
+        lab.shell(&format!("$ENGINE import {import}")).envs(&env).ok();
+    } else {
+        assert_has(&wrapped("self recover --in-flight").ok().out(), "it may not be healthy");
+    }
     let applied = wrapped("apply -auto-approve -no-color").ok().out();
     assert_has(&applied, "Resources: 0 added");
     assert_eq!((api.uids(KINDS, &name), made.len()), (made.clone(), 1));

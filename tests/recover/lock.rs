@@ -16,7 +16,7 @@ fn only_the_dead_runs_own_lock_is_released(lab: &Lab) {
         let said = lab.wrapped(args).run().expect(1).out();
         let [id, who] = ["ID", "Who"].map(|key| lock[key].as_str().unwrap());
         [why, &format!("ID {id}, owner {who}, since "), ", for apply"].iter().for_each(|it| assert_has(&said, it));
-        let command = format!("`tfleash self recover --unlock={}`", shell_words::quote(id));
+        let command = format!("is dead:\n  tfleash self recover --unlock={}\n", shell_words::quote(id));
         assert_eq!(said.contains(&command), said.contains("not proven dead"), "{said}");
         assert_eq!(backend.lock(), *lock);
     };

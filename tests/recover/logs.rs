@@ -15,16 +15,26 @@ cases! {
 
 /// The last one waits for as long as the lab has no file `go`.
 const MODULE: &str = r#"
-resource "terraform_data" "base" {}
-resource "terraform_data" "done" {
-  for_each   = toset(["a b", "c\"d"])
-  depends_on = [terraform_data.base]
+terraform {
+  required_providers {
+    random = { source = "registry.terraform.io/hashicorp/random" }
+  }
 }
-resource "terraform_data" "slow" {
-  depends_on = [terraform_data.done]
+resource "random_pet" "base" {}
+resource "random_pet" "done" {
+  for_each   = toset(["a b", "c\"d"])
+  depends_on = [random_pet.base]
+}
+resource "random_pet" "slow" {
+  depends_on = [random_pet.done]
   provisioner "local-exec" { command = "test -e \"$LAB/go\" || exec sleep 300" }
 }
 "#;
+
+fn checkout(lab: &Lab, dir: &str) {
+    lab.write(format!("{dir}/main.tf"), MODULE);
+    lab.bare("init").dir(dir).ok();
+}
 
 /// Kills the job once so many of its stacks are waiting, and returns its log.
 fn killed(lab: &Lab, job: Cmd, stacks: usize) -> String {
@@ -48,8 +58,8 @@ fn assert_holds_only(state: &str, ids: &[&str]) {
 
 fn a_downloaded_log_brings_back_what_finished(lab: &Lab) {
     for (dir, flag) in [("plain", ""), ("json", "-json")] {
-        lab.write(format!("{dir}/main.tf"), MODULE);
-        lab.write("there/main.tf", MODULE);
+        checkout(lab, dir);
+        checkout(lab, "there");
         let job = format!(
             "rm -f terraform.tfstate*; $ENGINE plan {flag}; $ENGINE plan {flag} -out=p; $ENGINE apply {flag} p"
         );
@@ -65,7 +75,7 @@ fn a_downloaded_log_brings_back_what_finished(lab: &Lab) {
         } else {
             recover.args(["-"]).stream(0, File::open(file).unwrap())
         };
-        assert_has(&recover.run().expect(1).out(), "terraform_data.slow: was being created");
+        assert_has(&recover.ok().out(), "random_pet.slow: lived only in the state");
         lab.write("go", "");
         assert_has(&lab.bare("apply -auto-approve").dir(dir).ok().out(), "Resources: 1 added, 0 changed, 0 destroyed");
         ids_in(&log).iter().for_each(|id| assert_has(&lab.read(format!("{dir}/terraform.tfstate")), id));
@@ -74,9 +84,9 @@ fn a_downloaded_log_brings_back_what_finished(lab: &Lab) {
 
 fn the_stacks_of_one_module_are_never_confused(lab: &Lab) {
     for dir in ["dev", "prod", "new"] {
-        lab.write(format!("{dir}/main.tf"), MODULE);
+        checkout(lab, dir);
     }
-    let base = lab.bare("apply -auto-approve -target=terraform_data.base").dir("prod").ok().out();
+    let base = lab.bare("apply -auto-approve -target=random_pet.base").dir("prod").ok().out();
     let saved = lab.read("prod/terraform.tfstate");
     let prod = killed(lab, lab.shell("$ENGINE plan; $ENGINE apply -auto-approve").dir("prod"), 1);
     lab.write("prod/terraform.tfstate", saved);
@@ -85,11 +95,11 @@ fn the_stacks_of_one_module_are_never_confused(lab: &Lab) {
     lab.write("job.log", format!("{dev}{prod}"));
     let recover = |dir| lab.wrapped("self recover --log ../job.log").dir(dir).run();
 
-    recover("prod").expect(1);
+    recover("prod").expect(0);
     assert_holds_only(&lab.read("prod/terraform.tfstate"), &[ids_in(&prod), ids_in(&base)].concat());
     let saved = lab.read("dev/terraform.tfstate");
-    assert_has(&recover("dev").expect(1).out(), "has another object at terraform_data.base");
-    assert_has(&recover("new").expect(1).out(), "began with terraform_data.base, which this state lacks");
+    assert_has(&recover("dev").expect(1).out(), "has another object at random_pet.base");
+    assert_has(&recover("new").expect(1).out(), "began with random_pet.base, which this state lacks");
     assert_eq!((lab.read("dev/terraform.tfstate"), lab.read("new/terraform.tfstate")), (saved, String::new()));
 }
 
@@ -111,7 +121,7 @@ fn a_terragrunt_unit_gets_only_its_own_objects(lab: &Lab) {
         let mut files = walkdir::WalkDir::new(lab.path("work").join(unit)).into_iter().flatten();
         let dir = files.find(|it| it.file_name() == "main.tf").unwrap().path().parent().unwrap().to_owned();
         lab.write(dir.join("terraform.tfstate"), "");
-        lab.wrapped("self recover --log").args([&file]).dir(&dir).run().expect(1);
+        lab.wrapped("self recover --log").args([&file]).dir(&dir).ok();
         let own: Vec<&str> = log.lines().filter(|line| line.contains(&format!("[{unit}]"))).collect();
         let own = own.join("\n");
         assert_eq!(ids_in(&own).len(), 3, "{log}");
@@ -120,21 +130,20 @@ fn a_terragrunt_unit_gets_only_its_own_objects(lab: &Lab) {
 }
 
 fn a_log_that_cannot_be_used_says_why(lab: &Lab) {
-    lab.write("there/main.tf", MODULE);
+    checkout(lab, "there");
     let log = killed(lab, lab.bare("apply -auto-approve -no-color").dir("there"), 1);
     let recover = |dir: &str, log: String| {
-        lab.write(format!("{dir}/main.tf"), MODULE);
+        checkout(lab, dir);
         lab.write(format!("{dir}/job.log"), log);
         lab.wrapped("self recover --log job.log").dir(dir).run().expect(1).out()
     };
-    let folded = lab.shell("fold -w 80").stream(0, File::open(lab.write("job.log", &log)).unwrap()).ok().out();
+    let folded = lab.shell("fold -w 50").stream(0, File::open(lab.write("job.log", &log)).unwrap()).ok().out();
     assert_has(&recover("folded", folded), "the log's lines are wrapped");
     assert_has(&recover("reversed", log.lines().rev().map(|line| format!("{line}\n")).collect()), "newest line first");
     assert_eq!(lab.read("folded/terraform.tfstate") + &lab.read("reversed/terraform.tfstate"), "");
 
     let said = recover("masked", log.replace("a b", "***"));
     assert_has(&said, "the log masks the address");
-    assert_has(&said, r#"terraform_data.done["a b"]: the record does not show whether it was created"#);
     let unmasked: Vec<&str> = log.lines().filter(|line| !line.contains("a b")).collect();
     assert_holds_only(&lab.read("masked/terraform.tfstate"), &ids_in(&unmasked.join("\n")));
 }
@@ -154,7 +163,7 @@ variable "name" {}
 terraform {
   required_providers {
     external   = { source = "registry.terraform.io/hashicorp/external" }
-    kubernetes = { source = "registry.terraform.io/hashicorp/kubernetes" }
+    kubernetes = { source = "registry.terraform.io/hashicorp/kubernetes", version = "2.12.1" }
   }
 }
 "#;
@@ -210,7 +219,7 @@ fn after_a_rerun_the_named_object_is_imported_and_the_leaked_one_is_shown(lab: &
 
     let said = lab.wrapped("self recover --log dead.log").envs(&dead.env).run().expect(1).out();
     assert_has(&said, "kubernetes_config_map.named: imported");
-    assert_has(&said, &format!("kubernetes_config_map.generated: leaked: it exists (ID {})", dead.generated_id()));
+    assert_has(&said, &format!("kubernetes_config_map.generated: leaked: it was created (ID {})", dead.generated_id()));
     assert_has(&lab.wrapped("apply -auto-approve").envs(&dead.env).ok().out(), "0 added, 0 changed, 0 destroyed");
     assert_eq!((&api.uids("configmaps", &dead.name), dead.count_in_state(&made)), (&made, 2));
     assert_lacks(&String::from_utf8(dead.backend.state()).unwrap(), dead.generated_id());

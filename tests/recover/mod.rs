@@ -11,3 +11,4 @@ pub mod plans;
 pub mod repair;
 pub mod state_names;
 pub mod terragrunt;
+pub mod undisturbed;

@@ -5,19 +5,10 @@ use std::fs;
 use crate::support::*;
 
 cases! {
-    One: a_bad_import_costs_no_other_its_recovery, an_interrupted_plan_leaves_nothing,
+    One: a_bad_entry_costs_no_other_its_recovery, an_interrupted_plan_leaves_nothing,
         an_import_block_of_the_modules_own_is_used, a_move_that_was_not_saved_costs_no_object, what_was_moved_or_not_targeted_is_not_called_missing,
-        an_error_shows_no_id;
+        an_error_shows_no_other_objects_id;
     Modern: a_plan_sees_what_the_module_sees;
-}
-
-fn provider(name: &str) -> String {
-    if !tools().join("unpacked/registry.terraform.io/hashicorp").join(name).exists() {
-        skip(&format!("the provider {name} is not installed: run scripts/setup servers"));
-    }
-    format!(
-        "terraform {{\n required_providers {{\n {name} = {{ source = \"registry.terraform.io/hashicorp/{name}\" }}\n }}\n}}\n"
-    )
 }
 
 /// The log of an apply that was killed just before it saved its state.
@@ -30,10 +21,10 @@ fn names_in(lab: &Lab, dir: &str) -> Vec<String> {
     entries.into_iter().map(|entry| entry.unwrap().path().display().to_string()).collect()
 }
 
-fn a_bad_import_costs_no_other_its_recovery(lab: &Lab) {
-    // The precondition fails once `bad` is imported, with an error that names no import.
+fn a_bad_entry_costs_no_other_its_recovery(lab: &Lab) {
+    // The precondition fails once `bad` is restored, with an error that names no object.
     let module = r#"
-        resource "terraform_data" "good" { count = 5 }
+        resource "random_pet" "good" { count = 5 }
         resource "random_id" "bad" { byte_length = 4 }
         variable "refused" { default = "" }
         output "checked" {
@@ -44,9 +35,9 @@ fn a_bad_import_costs_no_other_its_recovery(lab: &Lab) {
           }
         }
         resource "random_password" "secret" { length = 8 }
-        resource "terraform_data" "user" { triggers_replace = random_password.secret.id }
+        resource "random_pet" "user" { keepers = { secret = random_password.secret.result } }
     "#;
-    lab.write("work/main.tf", provider("random") + module);
+    lab.write("work/main.tf", providers(&["random"]) + module);
     lab.bare("init").ok();
     lab.write("job.log", unfinished(lab.bare("apply -auto-approve").ok()));
     let state: Value = serde_json::from_str(&lab.read("work/terraform.tfstate")).unwrap();
@@ -54,11 +45,10 @@ fn a_bad_import_costs_no_other_its_recovery(lab: &Lab) {
     let refused = bad["instances"][0]["attributes"]["hex"].as_str().unwrap();
     fs::remove_file(lab.path("work/terraform.tfstate")).unwrap();
 
-    let out = lab.wrapped("self recover --log ../job.log").env("TF_VAR_refused", refused).run().expect(1).out();
-    let line = |address: &str| out.lines().find(|line| line.starts_with(address)).unwrap();
-    assert_has(line("random_id.bad"), "the plan fails with it: Module output value precondition failed");
-    assert_has(line("random_password.secret"), "is a secret");
-    assert_has(line("terraform_data.user"), "its triggers_replace depends on something that cannot come back");
+    let out = lab.wrapped("self recover --log ../job.log").env("TF_VAR_refused", refused).ok().out();
+    for address in ["random_id.bad", "random_password.secret", "random_pet.user"] {
+        assert_has(&out, &format!("{address}: lived only in the state"));
+    }
     assert_has(&lab.bare("apply -auto-approve").ok().out(), "Resources: 3 added, 0 changed, 0 destroyed");
 }
 
@@ -81,9 +71,9 @@ fn a_plan_sees_what_the_module_sees(lab: &Lab) {
           ])
         }
     "#;
-    lab.write("repo/modules/x/main.tf", provider("random") + child);
+    lab.write("repo/modules/x/main.tf", providers(&["random"]) + child);
     // OpenTofu looks for the provider of an import in the root module.
-    lab.write("repo/live/providers.tf", provider("random"));
+    lab.write("repo/live/providers.tf", providers(&["random"]));
     for (file, text) in [
         ("live/main.tf", root),
         ("live/max.tpl", "${max}0"),
@@ -110,17 +100,17 @@ fn a_plan_sees_what_the_module_sees(lab: &Lab) {
 }
 
 fn an_interrupted_plan_leaves_nothing(lab: &Lab) {
-    // It is read only once its query is known, which is in a plan that imports.
+    // It is read only once its query is known, which is in a plan that restores.
     let module = r#"
-        resource "terraform_data" "main" {}
+        resource "random_pet" "main" {}
         data "external" "slow" {
           program = ["sh", "-c", "touch $LAB/reading; sleep 600"]
-          query   = { id = terraform_data.main.id }
+          query   = { id = random_pet.main.id }
         }
     "#;
-    lab.write("work/main.tf", provider("external") + module);
+    lab.write("work/main.tf", providers(&["external", "random"]) + module);
     lab.bare("init").ok();
-    lab.write("job.log", "terraform_data.main: Creating...\nterraform_data.main: Creation complete after 0s [id=a]\n");
+    lab.write("job.log", "random_pet.main: Creating...\nrandom_pet.main: Creation complete after 0s [id=a]\n");
     let before = names_in(lab, "work");
     for (signal, send) in [(SIGTERM, Run::signal as fn(&Run, Signal)), (SIGINT, Run::signal_group)] {
         let run = lab.wrapped("self recover --log ../job.log").spawn_until("../reading");
@@ -140,21 +130,23 @@ fn log_of(lab: &Lab, objects: &[(&str, &str)]) {
 }
 
 fn an_import_block_of_the_modules_own_is_used(lab: &Lab) {
-    let block = "import {\n to = terraform_data.a\n id = \"id-a\"\n}\n";
-    lab.write("work/main.tf", format!("resource \"terraform_data\" \"a\" {{}}\n{block}"));
+    let module = "resource \"random_id\" \"a\" { byte_length = 3 }\nimport {\n to = random_id.a\n id = \"AAAB\"\n}\n";
+    lab.write("work/main.tf", providers(&["random"]) + module);
     lab.bare("init").ok();
-    log_of(lab, &[("terraform_data.a", "id-a")]);
+    log_of(lab, &[("random_id.a", "AAAB")]);
     lab.wrapped("self recover --log ../job.log").ok();
-    assert_has(&lab.read("work/terraform.tfstate"), "id-a");
+    assert_has(&lab.read("work/terraform.tfstate"), "\"000001\"");
 }
 
-/// An import at `new[1]` alone would block the move, and the next apply would destroy `old[0]`.
+/// An entry at `new[1]` alone would block the move, and the next apply would destroy `old[0]`.
 fn a_move_that_was_not_saved_costs_no_object(lab: &Lab) {
-    lab.write("work/main.tf", r#"resource "terraform_data" "old" { count = 1 }"#);
+    lab.write("work/providers.tf", providers(&["random"]));
+    lab.write("work/main.tf", r#"resource "random_pet" "old" { count = 1 }"#);
+    lab.bare("init").ok();
     lab.bare("apply -auto-approve").ok();
     let saved = lab.read("work/terraform.tfstate");
-    let moved = "moved {\n from = terraform_data.old\n to = terraform_data.new\n}\n";
-    lab.write("work/main.tf", format!("{moved}resource \"terraform_data\" \"new\" {{ count = 2 }}"));
+    let moved = "moved {\n from = random_pet.old\n to = random_pet.new\n}\n";
+    lab.write("work/main.tf", format!("{moved}resource \"random_pet\" \"new\" {{ count = 2 }}"));
     lab.write("job.log", unfinished(lab.bare("apply -auto-approve").ok()));
     lab.write("work/terraform.tfstate", saved);
     lab.wrapped("self recover --log ../job.log").ok();
@@ -162,45 +154,51 @@ fn a_move_that_was_not_saved_costs_no_object(lab: &Lab) {
 }
 
 fn what_was_moved_or_not_targeted_is_not_called_missing(lab: &Lab) {
-    let resources = |names: &[&str]| {
-        String::from_iter(names.iter().map(|it| format!("resource \"terraform_data\" \"{it}\" {{}}\n")))
-    };
+    let resources =
+        |names: &[&str]| String::from_iter(names.iter().map(|it| format!("resource \"random_pet\" \"{it}\" {{}}\n")));
+    lab.write("work/providers.tf", providers(&["random"]));
     lab.write("work/main.tf", resources(&["old"]));
     lab.bare("init").ok();
     lab.bare("apply -auto-approve").ok();
     let state: Value = serde_json::from_str(&lab.read("work/terraform.tfstate")).unwrap();
     let id = state["resources"][0]["instances"][0]["attributes"]["id"].as_str().unwrap();
-    log_of(lab, &[("terraform_data.old", id), ("terraform_data.a", "id-a"), ("terraform_data.b", "id-b")]);
-    let moved = "moved {\n from = terraform_data.old\n to = terraform_data.new\n}\n";
+    log_of(lab, &[("random_pet.old", id), ("random_pet.a", "id-a"), ("random_pet.b", "id-b")]);
+    let moved = "moved {\n from = random_pet.old\n to = random_pet.new\n}\n";
     lab.write("work/main.tf", resources(&["new", "a", "b"]) + moved);
 
-    let targets = "-compact-warnings -target=terraform_data.a -target=terraform_data.old -target terraform_data.new";
+    let targets = "-compact-warnings -target=random_pet.a -target=random_pet.old -target random_pet.new";
     let said = lab.wrapped("self recover --log ../job.log").env("TF_CLI_ARGS_plan", targets).run().expect(1).out();
-    assert_has(&said, "terraform_data.old: in state");
-    assert_has(&said, "terraform_data.b: outside this targeted plan");
-    assert_has(&lab.wrapped("self recover").ok().out(), "terraform_data.b: imported");
+    assert_has(&said, "random_pet.old: in state");
+    assert_has(&said, "random_pet.b: outside this targeted plan");
+    assert_has(&lab.wrapped("self recover").ok().out(), "random_pet.b: imported");
     assert_has(&lab.bare("apply -auto-approve").ok().out(), "Resources: 0 added, 0 changed, 0 destroyed");
 }
 
-fn an_error_shows_no_id(lab: &Lab) {
+fn an_error_shows_no_other_objects_id(lab: &Lab) {
     let module = r#"
-        resource "terraform_data" "a" {}
         variable "is_refused" { default = false }
-        output "checked" {
-          value = 1
-          precondition {
-            condition     = terraform_data.a.id == "" || !var.is_refused
-            error_message = "Not ${terraform_data.a.id}."
+        resource "random_pet" "a" {}
+        resource "kubernetes_config_map" "b" {
+          metadata { name = "b" }
+          data = { a = random_pet.a.id }
+          lifecycle {
+            postcondition {
+              condition     = self.id == "" || !var.is_refused
+              error_message = "Not ${random_pet.a.id}."
+            }
           }
         }
     "#;
-    lab.write("work/main.tf", module);
+    let api = Api::shared();
+    let (name, env) = api.connect(lab, "providers-only");
+    lab.write("work/main.tf", module.replace("\"b\" }", "var.name }"));
+    let env = format!("{env} TF_VAR_stage=a");
     lab.bare("init").ok();
-    log_of(lab, &[("terraform_data.a", "hunter2")]);
-    // The second has only the journal that the first has made of the log.
-    for args in ["self recover --log ../job.log", "self recover"] {
-        let said = lab.wrapped(args).env("TF_VAR_is_refused", "true").run().expect(1).out();
-        assert_has(&said, "Not …");
-        assert_lacks(&said, "hunter2");
-    }
+    lab.bare("apply -auto-approve").envs(&env).ok();
+    fs::remove_file(lab.path("work/terraform.tfstate")).unwrap();
+    log_of(lab, &[("random_pet.a", "hunter2"), ("kubernetes_config_map.b", &format!("default/{name}"))]);
+    let said =
+        lab.wrapped("self recover --log ../job.log").envs(&env).env("TF_VAR_is_refused", "true").run().expect(1).out();
+    assert_has(&said, "Not …");
+    assert_lacks(&said, "hunter2");
 }

@@ -11,7 +11,7 @@ cases! {
 /// A plan fails without the input, so `recover` has to get it from Terragrunt.
 const LINKS: &str = r#"
 variable "upstream" {}
-output "id" { value = terraform_data.server[0].id }
+output "id" { value = random_pet.server[0].id }
 "#;
 
 struct Unit {
@@ -76,6 +76,7 @@ fn the_recipe_recovers_every_unit(lab: &Lab) {
         killed.iter().all(|unit| unit.created_ids(&log).len() == 3)
             && runs(lab).iter().filter(is_at_the_gate).count() == 2
     });
+    crate::recover::dead_run::wait_for_quiet(lab);
     lab.kill_everything();
     let log = run.wait().out();
     for unit in &killed {

@@ -36,7 +36,10 @@ pub fn is_full() -> bool {
 }
 
 /// Left to `make test-full`: each costs a minute of CPU or more, or repeats another.
-const FULL_ONLY: [&str; 8] = [
+const FULL_ONLY: [&str; 11] = [
+    "awkward_aws_types_come_back_equal",
+    "a_database_in_modules_comes_back_equal",
+    "what_an_import_would_lose_or_expose_is_kept_or_named",
     "a_recover_that_is_killed_at_each_step_leaves_the_old_state_or_the_repaired_one",
     "cargo_installs_it_from_git",
     "cargo_installs_it_from_the_crate",

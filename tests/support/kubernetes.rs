@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::{Engine, Lab, repo, skip, tool, tools};
+use super::{Engine, Lab, repo, require_provider, tool};
 
 /// One API for all the tests that are running. It ends with its lab.
 pub struct Api(Lab);
@@ -13,30 +13,33 @@ pub struct Api(Lab);
 impl Api {
     pub fn shared() -> Arc<Self> {
         static RUNNING: Mutex<Weak<Api>> = Mutex::new(Weak::new());
-        let programs = ["etcd", "kube-apiserver", "kubectl", "openssl"].map(tool);
-        if !tools().join("packed/registry.terraform.io/hashicorp/kubernetes").exists() {
-            skip("the Kubernetes provider is not installed: run scripts/setup servers");
-        }
         let mut running = RUNNING.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         running.upgrade().unwrap_or_else(|| {
-            let lab = Lab::new(Engine::stand_in());
-            let ports = [(); 3]
-                .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-                .map(|it| it.local_addr().unwrap().port().to_string());
-            let path =
-                std::env::join_paths(programs.iter().map(|it| it.parent().unwrap()).chain(["/bin".as_ref()])).unwrap();
-            let server = lab
-                .cmd(repo().join("fixtures/bin/k8s-api"))
-                .args(["."])
-                .args(ports)
-                .env("PATH", path)
-                .stream(0, Stdio::piped());
-            // Its stdin closes with this process, however that ends.
-            std::mem::forget(server.spawn_until("ready"));
-            let api = Arc::new(Self(lab));
+            let api = Arc::new(Self::start());
             *running = Arc::downgrade(&api);
             api
         })
+    }
+
+    /// One that no other test uses.
+    pub fn start() -> Self {
+        let programs = ["etcd", "kube-apiserver", "kubectl", "openssl"].map(tool);
+        require_provider("kubernetes", "servers");
+        let lab = Lab::new(Engine::stand_in());
+        let ports = [(); 3]
+            .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
+            .map(|it| it.local_addr().unwrap().port().to_string());
+        let path =
+            std::env::join_paths(programs.iter().map(|it| it.parent().unwrap()).chain(["/bin".as_ref()])).unwrap();
+        let server = lab
+            .cmd(repo().join("fixtures/bin/k8s-api"))
+            .args(["."])
+            .args(ports)
+            .env("PATH", path)
+            .stream(0, Stdio::piped());
+        // Its stdin closes with this process, however that ends.
+        std::mem::forget(server.spawn_until("ready"));
+        Self(lab)
     }
 
     /// Empty if there is no such object.

@@ -95,8 +95,9 @@ impl Lab {
 
     /// Copies a module from `fixtures/modules` into `dir`.
     pub fn module(&self, name: &str, dir: &str) {
-        for file in repo().join("fixtures/modules").join(name).read_dir().unwrap().map(Result::unwrap) {
-            self.write(Path::new(dir).join(file.file_name()), fs::read(file.path()).unwrap());
+        let module = repo().join("fixtures/modules").join(name);
+        for file in walkdir::WalkDir::new(&module).into_iter().map(Result::unwrap).filter(|it| it.path().is_file()) {
+            self.write(Path::new(dir).join(file.path().strip_prefix(&module).unwrap()), fs::read(file.path()).unwrap());
         }
     }
 

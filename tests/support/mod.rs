@@ -7,6 +7,7 @@ mod cache;
 mod kubernetes;
 mod lab;
 mod moto;
+mod postgres;
 mod processes;
 mod pty;
 mod run;
@@ -22,11 +23,12 @@ pub use kubernetes::Api;
 pub use lab::Lab;
 pub use moto::Moto;
 pub use nix::sys::signal::Signal::{self, *};
+pub use postgres::Postgres;
 pub use processes::{Proc, refusing};
 pub use pty::Pty;
 pub use run::{Cmd, Done, Run};
 pub use serde_json::{Value, json};
-pub use tools::{Engine, repo, tfleash, tool, tools};
+pub use tools::{Engine, providers, repo, require_provider, tfleash, tool, tools};
 
 /// Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(150);

@@ -180,6 +180,15 @@ impl Run {
         self.top.children().into_iter().find(|child| child.group != self.top.group).unwrap()
     }
 
+    /// For a long run: each line of its output has the patience of one wait.
+    pub fn wait_while_it_prints(self) -> Done {
+        while self.top.is_alive() {
+            let printed = self.text().len();
+            eventually("more output", || self.text().len() > printed || !self.top.is_alive());
+        }
+        self.wait()
+    }
+
     /// The keeper's child. A stand-in can be ready before its keeper has run again, and a keeper takes a signal that
     /// was already waiting as one that came too early for its child. So this waits until the keeper listens.
     pub fn engine(&self) -> Proc {

@@ -70,3 +70,17 @@ impl Engine {
         self.label == "terraform-1.3"
     }
 }
+
+/// Skips the test unless `group` of `scripts/setup` has installed the provider `name`.
+pub fn require_provider(name: &str, group: &str) {
+    if !tools().join("unpacked/registry.terraform.io/hashicorp").join(name).exists() {
+        super::skip(&format!("the provider {name} is not installed: run scripts/setup {group}"));
+    }
+}
+
+/// The block that makes both engines take these providers from the tests' mirror.
+pub fn providers(names: &[&str]) -> String {
+    let sources =
+        names.iter().map(|name| format!("{name} = {{ source = \"registry.terraform.io/hashicorp/{name}\" }}\n"));
+    format!("terraform {{\n required_providers {{\n{} }}\n}}\n", sources.collect::<String>())
+}

@@ -16,7 +16,7 @@ pub fn name_of(file: &str, dir: &Path, config: &Value, workspace: &str) -> Strin
     path.strip_prefix(dir).unwrap_or(&path).to_string_lossy().into_owned()
 }
 
-fn usual_file(config: &Value, workspace: &str) -> PathBuf {
+pub fn usual_file(config: &Value, workspace: &str) -> PathBuf {
     let setting = |name: &str| config[name].as_str().filter(|value| !value.is_empty());
     if workspace == "default" {
         return setting("path").unwrap_or("terraform.tfstate").into();

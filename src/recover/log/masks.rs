@@ -2,10 +2,10 @@
 
 use super::LoggedRun;
 use crate::message::list;
-use crate::recover::forms::Known;
-use crate::recover::history::{Create, History, Intent};
-use crate::recover::plan::Plan;
-use crate::recover::snapshot::Snapshot;
+use crate::recover::engine::plan::Plan;
+use crate::recover::evidence::history::{Create, History, Intent};
+use crate::recover::restore::forms::Known;
+use crate::recover::state::snapshot::Snapshot;
 
 /// Stands for whatever a host writes in place of a secret. It is a character for private use, which the parser takes
 /// for a letter, so a masked address is still read as an address.
@@ -138,8 +138,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::recover::engine::plan::Shown;
     use crate::recover::log;
-    use crate::recover::plan::Shown;
 
     #[test]
     fn what_is_not_masked_has_to_fit() {

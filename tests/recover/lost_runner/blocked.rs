@@ -100,7 +100,8 @@ fn the_advice_of_a_forced_stop_works_once_the_runner_has_gone(lab: &Lab) {
         quoted_after(&stopped.err, "download this job's log, and run ").replace("FILE", log.to_str().unwrap());
     let fresh = Machine::new(lab, "fresh", "pod", &backend.config());
     let said = fresh.host(typed(lab, &command)).envs(&env).run().expect(1).out();
-    assert_has(&said, "kubernetes_pod.main: was being created, so it may exist; --in-flight ");
+    assert_has(&said, "kubernetes_pod.main: was being created, so it may exist");
+    assert!(said.ends_with(" --in-flight\n"), "{said}");
     fresh.host(typed(lab, &format!("{command} --in-flight"))).envs(&env).ok();
     let [pod] = api.uids("pods", &name).try_into().unwrap();
     assert_has(&String::from_utf8(backend.state()).unwrap(), &pod);

@@ -33,7 +33,9 @@ impl<'a> Cluster<'a> {
     fn apply_until_the_gate(&self) -> Run {
         let apply = self.first.wrapped("apply -auto-approve").env("TFLEASH_JOURNAL", self.lab.path("volume"));
         let run = apply.spawn_until("waiting").wait_for("gate: Reading");
-        run.wait_until("the journal", |_| self.journals().contains(AT_THE_GATE))
+        run.wait_until("the journal", |_| {
+            self.journals().split(AT_THE_GATE).nth(1).is_some_and(|rest| rest.contains("false"))
+        })
     }
 
     /// Returns the output of the apply that the first node was running.
@@ -63,7 +65,7 @@ fn another_node_recovers_from_the_volume_once_it_is_told_the_lock(lab: &Lab) {
     let said = cluster.on_second("self recover --unlock").run().expect(1).out();
     assert_eq!((backend.lock(), backend.state()), (lock, Vec::new()));
     let unlock = format!("self recover --unlock={}", lock_id(&backend));
-    assert_has(&said, &format!("`tfleash {unlock}`"));
+    assert_has(&said, &format!("is dead:\n  tfleash {unlock}\n"));
 
     cluster.on_second(&unlock).ok();
     assert_recovered(&backend, &output);

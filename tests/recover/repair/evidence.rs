@@ -114,7 +114,7 @@ fn an_errored_state_that_is_still_there_is_pushed(lab: &Lab) {
     let errored = lab.read_existing("work/errored.tfstate");
 
     stack.recover("--unlock").ok();
-    // Imports alone would not bring back the update of `terraform_data.release`.
+    // Restoring objects would not bring back the update of `terraform_data.release`.
     let resources = |state: &[u8]| serde_json::from_slice::<Value>(state).unwrap()["resources"].take();
     assert_eq!(resources(&backend.state()), resources(errored.as_bytes()));
     assert!(!lab.path("work/errored.tfstate").exists());

@@ -117,6 +117,7 @@ fn write_just_before_the_push(lab: &Lab, stack: &Stack, backend: &Backend) {
     let recover = stack.recover("--unlock").env("TFLEASH_BINARY", engine).spawn_until("../pushing");
     lab.write("work/more.tf", r#"resource "terraform_data" "of_the_other_run" {}"#);
     stack.bare(APPLY).args(["-target=terraform_data.of_the_other_run"]).ok();
+    std::fs::remove_file(lab.path("work/more.tf")).unwrap();
     let other_runs_state = backend.state();
     lab.write("written", "");
 

@@ -6,7 +6,9 @@
 mod afterwards;
 mod changes;
 mod evidence;
+mod guard;
 mod interrupted;
+mod next_plan;
 mod others;
 mod stack;
 mod usage;
@@ -14,6 +16,15 @@ mod usage;
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
-    let files = [interrupted::cases, evidence::cases, others::cases, changes::cases, afterwards::cases, usage::cases];
+    let files = [
+        interrupted::cases,
+        evidence::cases,
+        others::cases,
+        changes::cases,
+        afterwards::cases,
+        usage::cases,
+        next_plan::cases,
+        guard::cases,
+    ];
     files.into_iter().flat_map(|cases| cases()).collect()
 }

@@ -87,6 +87,10 @@ impl<'a> Stack<'a> {
         self.lab.wrapped(args).envs(&self.env).dir(self.dir)
     }
 
+    pub fn shell(&self, line: &str) -> Cmd<'a> {
+        self.lab.shell(line).envs(&self.env).dir(self.dir)
+    }
+
     pub fn recover(&self, args: &str) -> Cmd<'a> {
         self.wrapped(&format!("self recover --json {args}"))
     }

@@ -9,7 +9,7 @@ use crate::support::*;
 cases! {
     Modern: a_dry_run_changes_nothing, at_a_terminal_it_asks_before_it_writes,
         a_state_file_that_a_flag_names_is_the_one_repaired, compact_warnings_change_no_verdict,
-        it_uses_the_engine_that_the_journal_names, an_import_that_does_not_fit_suggests_the_jobs_variables,
+        it_uses_the_engine_that_the_journal_names, a_job_that_had_variables_needs_them_again,
         a_backend_that_forbids_locking_is_not_taken_for_a_held_lock;
     Tofu: a_state_encrypted_with_a_variable_is_repaired_and_stays_encrypted;
 }
@@ -109,7 +109,7 @@ fn it_uses_the_engine_that_the_journal_names(lab: &Lab) {
     assert_eq!(stack.in_state(), made);
 }
 
-fn an_import_that_does_not_fit_suggests_the_jobs_variables(lab: &Lab) {
+fn a_job_that_had_variables_needs_them_again(lab: &Lab) {
     let backend = Backend::start();
     let stack = Stack::on_http(lab, &backend);
     let made = stack.kill(&format!("{APPLY} -var release=3"));
@@ -120,7 +120,7 @@ fn an_import_that_does_not_fit_suggests_the_jobs_variables(lab: &Lab) {
     assert_has(&without_them.out(), "-var");
     assert!(!backend.has("kubernetes_config_map.named"));
 
-    assert_verdict(&stack.recover("-- -var release=3").ok(), NAMED, "imported");
+    assert_verdict(&stack.recover("--unlock -- -var release=3").ok(), NAMED, "imported");
     stack.with_env("TF_VAR_release=3").assert_whole(&made);
 }
 

@@ -15,12 +15,18 @@ pub struct Death {
     pub was_cut_short: bool,
     /// As much of its output as the evidence has.
     known_output: String,
+    /// As it was on the dead run's machine.
+    pub journal: String,
 }
 
 impl Death {
     pub fn has_announced(&self, id: &str) -> bool {
         self.known_output.lines().any(|line| created_id(line) == Some(id))
     }
+}
+
+pub fn says_it_is_behind(journal: &str) -> bool {
+    journal.lines().rfind(|line| line.contains("\"behind\"")).is_some_and(|line| line.contains("true"))
 }
 
 pub fn kill_apply(site: &Site, args: &str, plan: &KillPlan) -> Death {
@@ -43,19 +49,24 @@ pub fn kill_apply(site: &Site, args: &str, plan: &KillPlan) -> Death {
         progress_lines += usize::from(PROGRESS.iter().any(|phrase| output[line_start..].contains(phrase)));
     }
     if progress_lines == fatal_line {
-        // What the engine has printed and tfleash has not read is in no journal, which the manual gives as a limit. So
-        // the engine stops first, and tfleash catches up. A provider that started later only finishes the calls it has.
-        let (wrappers, rest): (Vec<Proc>, Vec<Proc>) =
-            processes.into_iter().partition(|process| process.runs(&tfleash()));
-        rest.iter().for_each(|process| process.signal(SIGSTOP));
-        eventually("the engine to stop", || rest.iter().all(|process| process.is_stopped() || !process.is_alive()));
-        eventually("tfleash to rest", || wrappers.iter().all(|process| process.is_asleep() || !process.is_alive()));
+        if plan.is_sudden {
+            processes.iter().for_each(|process| process.signal(SIGKILL));
+        } else {
+            // A provider that started later only finishes the calls that it has.
+            let (wrappers, rest): (Vec<Proc>, Vec<Proc>) =
+                processes.into_iter().partition(|process| process.runs(&tfleash()));
+            rest.iter().for_each(|process| process.signal(SIGSTOP));
+            eventually("the engine to stop", || rest.iter().all(|process| process.is_stopped() || !process.is_alive()));
+            eventually("tfleash to rest", || wrappers.iter().all(|process| process.is_asleep() || !process.is_alive()));
+            eventually("the journal to say so", || !says_it_is_behind(&site.journals()));
+        }
         site.lab.kill_everything();
     }
     let _ = reader.read_to_string(&mut output);
     let done = run.wait();
     site.note(&format!("tfleash {args}, to be killed"), &format!("{output}{}{}", done.err, done.status));
-    Death { was_cut_short: done.status.code().is_none(), known_output: plan.evidence.keep(site, &output) }
+    let journal = site.journals();
+    Death { was_cut_short: done.status.code().is_none(), known_output: plan.evidence.keep(site, &output), journal }
 }
 
 /// Operations take milliseconds, so polling a file would miss most lines.

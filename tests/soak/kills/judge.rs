@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::evidence::Evidence;
 use super::plan::{KillPlan, NextCommand, Reaction};
 use super::recovery::Recovery;
 use super::site::{Entry, Object, Stage};
@@ -19,6 +20,7 @@ pub enum Violation {
     RecoverFailed,
     LockHeld,
     Stuck,
+    Unequal,
 }
 
 impl Violation {
@@ -33,6 +35,7 @@ impl Violation {
             Self::RecoverFailed => "`recover` could not do its work",
             Self::LockHeld => "the lock is held after `recover`",
             Self::Stuck => "a later command failed with nothing named to explain it",
+            Self::Unequal => "after `recover` exited 0, the end is not that of an undisturbed run",
         }
     }
 }
@@ -63,8 +66,12 @@ impl Judge<'_> {
         check(Violation::DamagedState, self.facts.after_kill.entries.is_err());
         check(Violation::Destroyed, self.has_lost_a_kept_object() || self.lacks_a_wanted_object(entries));
         check(Violation::MadeAgain, self.has_undone_recovered_work());
+        check(Violation::Unequal, self.differs_from_the_undisturbed_run());
         check(Violation::TwoOwners, has_two_owners(entries));
-        check(Violation::UnnamedLeak, self.leaks().any(|object| !self.is_named(object)));
+        check(
+            Violation::UnnamedLeak,
+            self.leaks().any(|object| !self.is_named(object) && !self.was_lost_by_the_retry(object)),
+        );
         check(Violation::NotRecovered, self.has_given_up_on_a_finished_object());
         check(Violation::Stuck, !self.facts.aftermath.has_converged && !self.is_left_to_a_person());
         if let Some(recovered) = &self.facts.aftermath.recovered {
@@ -126,6 +133,38 @@ impl Judge<'_> {
     /// Naming it is not enough: its ID was printed, and nothing had taken its address.
     fn has_given_up_on_a_finished_object(&self) -> bool {
         self.plan.reaction == Reaction::Recover && self.leaks().any(|object| self.facts.death.has_announced(&object.id))
+    }
+
+    /// A bare apply on an emptied state forgets the live objects, and overwrites the only copy that had them.
+    fn was_lost_by_the_retry(&self, object: &Object) -> bool {
+        let was_live = self.facts.live.iter().any(|entry| entry.uid == object.uid);
+        self.facts.was_emptied && self.plan.reaction == Reaction::BareRetry && was_live
+    }
+
+    fn differs_from_the_undisturbed_run(&self) -> bool {
+        let Some([prod, undisturbed]) = &self.facts.summaries else { return false };
+        // Only the dead run's own plan shows a `-replace`, or a trigger that a local state has saved. A bare retry drops
+        // them before `recover` is asked.
+        let is_plan_on_record = !self.plan.has_saved_plan
+            && self.plan.reaction == Reaction::Recover
+            && !matches!(self.plan.evidence, Evidence::Copy | Evidence::Nothing);
+        let mut may_be_old = self.plan.stack.requested();
+        if self.plan.has_local_state {
+            may_be_old.extend(self.plan.stack.addresses_with(Change::ReplaceByTrigger));
+        }
+        let mut prod = prod.clone();
+        for address in may_be_old.iter().filter(|_| !is_plan_on_record) {
+            prod.entry(address.clone()).and_modify(|entry| entry["is_new"] = true.into());
+        }
+        prod != *undisturbed
+    }
+
+    /// Whether the dead run made an object of whose create its journal has no line.
+    pub fn has_outrun_its_journal(&self) -> bool {
+        let is_new = |object: &&Object| !self.facts.live.iter().any(|entry| entry.uid == object.uid);
+        let is_noted =
+            |object: &Object| self.facts.death.journal.contains(&format!(r#""{}","action":"create""#, object.address));
+        self.facts.after_kill.objects.iter().filter(is_new).any(|object| !is_noted(object))
     }
 
     fn survives(&self, uid: &str) -> bool {

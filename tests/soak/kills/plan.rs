@@ -33,7 +33,10 @@ pub struct KillPlan {
     pub engine: String,
     pub is_json: bool,
     pub has_saved_plan: bool,
+    pub has_local_state: bool,
     pub parallelism: u8,
+    /// Otherwise the engine is stopped first, and the kill comes once its journal is known to be whole.
+    pub is_sudden: bool,
     /// Counted from 1, among the lines that begin or end a create or a delete.
     pub fatal_line: usize,
     pub evidence: Evidence,
@@ -63,6 +66,8 @@ impl KillPlan {
             seed,
             is_json: rng.bool(),
             has_saved_plan: rng.u8(..5) == 0 || next == SavedPlan,
+            has_local_state: rng.u8(..4) == 0,
+            is_sudden: rng.u8(..3) > 0,
             parallelism: rng.choice([1, 1, 2, 10]).unwrap(),
             fatal_line: rng.usize(1..=2 * stack.operations()),
             evidence,

@@ -7,11 +7,15 @@ use crate::support::*;
 /// These save a third or more of the CPU time of an engine's run, most of which goes to starting the provider.
 const THRIFT: &str = "TF_DISABLE_PLUGIN_TLS=1 GOGC=off GOMAXPROCS=1";
 
+const LOCAL: &str = "terraform {\n backend \"local\" { path = \"prod.tfstate\" }\n}\n";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     /// Where the apply is killed.
     Prod,
     Staging,
+    /// Where the same change is applied undisturbed.
+    Twin,
 }
 
 /// A config map in the cluster.
@@ -22,6 +26,7 @@ pub struct Object {
     pub uid: String,
     /// The address that made it.
     pub address: String,
+    pub data: Value,
 }
 
 /// An instance in a state, current or deposed.
@@ -37,6 +42,9 @@ pub struct Site {
     pub lab: Lab,
     pub prod: Backend,
     staging: Backend,
+    twin: Backend,
+    /// Prod's state is then a file, and its backend is not used.
+    is_local: bool,
     stage: Cell<Stage>,
     name: String,
     cluster_env: String,
@@ -44,26 +52,29 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(api: &Api, engine: &str) -> Self {
+    pub fn new(api: &Api, engine: &str, is_local: bool) -> Self {
         let lab = Lab::new(Engine::real(engine));
         let (name, cluster_env) = api.connect(&lab, "providers-only");
-        let site = Self {
+        Self {
             lab,
             prod: Backend::start(),
             staging: Backend::start(),
+            twin: Backend::start(),
+            is_local,
             stage: Cell::new(Stage::Prod),
             name,
             cluster_env,
             log: RefCell::default(),
-        };
-        site.switch_to(Stage::Prod);
-        site
+        }
     }
 
     /// The `http` backend has no workspaces, so the directory is pointed at another backend.
     pub fn switch_to(&self, stage: Stage) {
         self.stage.set(stage);
-        self.lab.write("work/backend.tf", self.backend(stage).config());
+        self.lab.write(
+            "work/backend.tf",
+            if self.is_local && stage == Stage::Prod { LOCAL.to_owned() } else { self.backend(stage).config() },
+        );
         self.bare("init -reconfigure").ok();
     }
 
@@ -71,7 +82,22 @@ impl Site {
         match stage {
             Stage::Prod => &self.prod,
             Stage::Staging => &self.staging,
+            Stage::Twin => &self.twin,
         }
+    }
+
+    pub fn state(&self, stage: Stage) -> Vec<u8> {
+        if self.is_local && stage == Stage::Prod {
+            self.lab.read("work/prod.tfstate").into_bytes()
+        } else {
+            self.backend(stage).state()
+        }
+    }
+
+    /// The text of all of them, also of one that the evidence lacks.
+    pub fn journals(&self) -> String {
+        let folder = ["lost", "journals"].iter().find_map(|folder| self.lab.path(folder).read_dir().ok());
+        folder.into_iter().flatten().flatten().map(|file| self.lab.read(file.path())).collect()
     }
 
     pub fn bare(&self, args: &str) -> Cmd<'_> {
@@ -102,7 +128,7 @@ impl Site {
         self.log.borrow().clone()
     }
 
-    /// What the cluster holds for this seed, in both stages.
+    /// What the cluster holds for this seed, in prod and staging.
     pub fn objects(&self) -> Vec<Object> {
         let path = format!("/api/v1/namespaces/default/configmaps?labelSelector=seed%3D{}", self.name);
         let kubectl = self.lab.cmd(tool("kubectl")).env("KUBECONFIG", self.lab.path("kubeconfig")).envs(THRIFT);
@@ -111,20 +137,22 @@ impl Site {
             id: format!("default/{}", text(&item["metadata"]["name"])),
             uid: text(&item["metadata"]["uid"]),
             address: text(&item["data"]["address"]),
+            data: item["data"].clone(),
         });
-        objects.collect()
+        objects.filter(|object| !object.id.contains("-twin-")).collect()
     }
 
     /// What both states hold. It is an error if one does not parse.
     pub fn entries(&self) -> serde_json::Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for stage in [Stage::Prod, Stage::Staging] {
-            let stored = self.backend(stage).state();
-            if stored.is_empty() && stage == Stage::Staging {
+            let stored = self.state(stage);
+            // Terraform empties a local state before each write.
+            if stored.is_empty() && (stage == Stage::Staging || self.is_local) {
                 continue;
             }
             let state: Value = serde_json::from_slice(&stored)?;
-            for resource in items(&state["resources"]) {
+            for resource in items(&state["resources"]).filter(|resource| resource["type"] == "kubernetes_config_map") {
                 for instance in items(&resource["instances"]) {
                     let key = instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
                     entries.push(Entry {
@@ -144,6 +172,6 @@ pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
 
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }

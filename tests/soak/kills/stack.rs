@@ -14,6 +14,8 @@ pub enum Change {
     /// By `-replace`, so the configuration stays as it is.
     ReplaceOnRequest,
     ReplaceTainted,
+    /// By `replace_triggered_by`, with a `terraform_data` that the change replaces.
+    ReplaceByTrigger,
     CreateBeforeDestroy,
     /// A `count` over a list that loses its first item, so each index takes the name of the next.
     ShiftListDown,
@@ -21,13 +23,14 @@ pub enum Change {
     ShiftListUp,
 }
 
-const CHANGES: [Change; 9] = [
+const CHANGES: [Change; 10] = [
     Change::Add,
     Change::Remove,
     Change::Rename,
     Change::ReplaceWithNewName,
     Change::ReplaceOnRequest,
     Change::ReplaceTainted,
+    Change::ReplaceByTrigger,
     Change::CreateBeforeDestroy,
     Change::ShiftListDown,
     Change::ShiftListUp,
@@ -41,7 +44,18 @@ enum Naming {
     Generated,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// What the change does to the `random_password` that the last resource holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Secret {
+    Add,
+    /// By a change of its `keepers`.
+    Rotate,
+    ReplaceOnRequest,
+}
+
+pub const PASSWORD: &str = "random_password.secret";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Version {
     Live,
     Changed,
@@ -54,10 +68,15 @@ struct Resource {
     naming: Naming,
     /// On the resource before it.
     has_dependency: bool,
+    /// It holds that one's uid, and so waits for its value.
+    takes_its_uid: bool,
 }
 
 #[derive(Debug)]
-pub struct Stack(Vec<Resource>);
+pub struct Stack {
+    resources: Vec<Resource>,
+    pub secret: Option<Secret>,
+}
 
 impl Stack {
     /// One resource that stays, and two to four that change.
@@ -67,16 +86,26 @@ impl Stack {
             let naming = if rng.bool() { Naming::Fixed } else { Naming::Generated };
             // `create_before_destroy` spreads to dependencies, where a fixed name could never be replaced.
             let has_dependency = rng.bool() && change != Change::CreateBeforeDestroy;
-            Resource { position, change, naming, has_dependency }
+            Resource { position, change, naming, has_dependency, takes_its_uid: rng.bool() }
         });
-        Self(resources.collect())
+        let resources = resources.collect();
+        let secret = rng.choice([Secret::Add, Secret::Rotate, Secret::ReplaceOnRequest]).filter(|_| rng.u8(..3) == 0);
+        Self { resources, secret }
     }
 
     pub fn config(&self, version: Version) -> String {
         let mut config = String::new();
+        let secret = self.secret.filter(|secret| *secret != Secret::Add || version == Version::Changed);
+        if let Some(secret) = secret {
+            let keeper = if secret == Secret::Rotate { version } else { Version::Live };
+            config += &format!(
+                "resource \"random_password\" \"secret\" {{\n  length = 20\n  special = false\n  keepers = {{ v = \"{keeper:?}\" }}\n}}\n"
+            );
+        }
         let mut previous = None;
-        for resource in self.0.iter().filter(|resource| !resource.names(version).is_empty()) {
-            config += &resource.block(version, previous.filter(|_| resource.has_dependency));
+        for resource in self.resources.iter().filter(|resource| !resource.names(version).is_empty()) {
+            let holds_secret = secret.is_some() && resource.position + 1 == self.resources.len();
+            config += &resource.block(version, previous.filter(|_| resource.has_dependency), holds_secret);
             previous = Some(resource);
         }
         config
@@ -84,24 +113,32 @@ impl Stack {
 
     /// Every instance of the changed configuration.
     pub fn wanted_addresses(&self) -> Vec<String> {
-        self.0.iter().flat_map(|resource| resource.addresses(Version::Changed)).collect()
+        self.resources.iter().flat_map(|resource| resource.addresses(Version::Changed)).collect()
     }
 
     pub fn addresses_with(&self, change: Change) -> Vec<String> {
-        let resources = self.0.iter().filter(|resource| resource.change == change);
+        let resources = self.resources.iter().filter(|resource| resource.change == change);
         resources.flat_map(|resource| resource.addresses(Version::Live)).collect()
+    }
+
+    /// The addresses that the change gives `-replace`.
+    pub fn requested(&self) -> Vec<String> {
+        let password = (self.secret == Some(Secret::ReplaceOnRequest)).then(|| PASSWORD.to_owned());
+        self.addresses_with(Change::ReplaceOnRequest).into_iter().chain(password).collect()
     }
 
     /// How many creates and deletes the change takes.
     pub fn operations(&self) -> usize {
-        let changed = self.0.iter().filter(|resource| resource.change != Change::Keep);
-        changed.map(|resource| resource.names(Version::Live).len() + resource.names(Version::Changed).len()).sum()
+        let changed = self.resources.iter().filter(|resource| resource.change != Change::Keep);
+        let of_maps: usize = changed.map(|it| it.names(Version::Live).len() + it.names(Version::Changed).len()).sum();
+        let of_secret = self.secret.map_or(0, |secret| if secret == Secret::Add { 1 } else { 2 });
+        of_maps + of_secret + 2 * self.addresses_with(Change::ReplaceByTrigger).len()
     }
 
     /// Whether a name passes from one address to another. The engine does not order that create after that delete,
     /// so even an undisturbed apply can fail with "already exists" and need a second one.
     pub fn hands_over_a_name(&self) -> bool {
-        self.0.iter().any(|resource| {
+        self.resources.iter().any(|resource| {
             resource.naming == Naming::Fixed && (resource.change == Change::Rename || resource.is_list())
         })
     }
@@ -136,7 +173,7 @@ impl Resource {
     }
 
     /// Each object holds the address that made it, so the cluster can say whose a leaked one was.
-    fn block(&self, version: Version, dependency: Option<&Self>) -> String {
+    fn block(&self, version: Version, dependency: Option<&Self>, holds_secret: bool) -> String {
         let label = self.label(version);
         let names = self.names(version);
         let mut lines = Vec::new();
@@ -153,13 +190,26 @@ impl Resource {
             Naming::Generated => format!("generate_name = \"{name}-\""),
         };
         lines.push(format!("metadata {{\n    {naming}\n    labels = {{ seed = var.name }}\n  }}"));
-        lines.push(format!("data = {{ address = \"{address}\" }}"));
+        let mut data = vec![format!("address = \"{address}\"")];
+        data.extend(holds_secret.then(|| format!("secret = {PASSWORD}.result")));
         if let Some(dependency) = dependency {
             lines.push(format!("depends_on = [kubernetes_config_map.{}]", dependency.label(version)));
+            data.extend(
+                self.takes_its_uid.then(|| format!("parent = {}.metadata[0].uid", dependency.addresses(version)[0])),
+            );
+        }
+        lines.push(format!("data = {{ {} }}", data.join(", ")));
+        let mut trigger = String::new();
+        if self.change == Change::ReplaceByTrigger {
+            trigger = format!(
+                "resource \"terraform_data\" \"trigger{}\" {{ triggers_replace = \"{version:?}\" }}\n",
+                self.position
+            );
+            lines.push(format!("lifecycle {{ replace_triggered_by = [terraform_data.trigger{}] }}", self.position));
         }
         if self.change == Change::CreateBeforeDestroy {
             lines.push("lifecycle { create_before_destroy = true }".to_owned());
         }
-        format!("resource \"kubernetes_config_map\" \"{label}\" {{\n  {}\n}}\n", lines.join("\n  "))
+        format!("{trigger}resource \"kubernetes_config_map\" \"{label}\" {{\n  {}\n}}\n", lines.join("\n  "))
     }
 }

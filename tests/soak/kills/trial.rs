@@ -5,6 +5,7 @@ use super::plan::{KillPlan, NextCommand, Reaction};
 use super::recovery::Recovery;
 use super::site::{Entry, Object, Site, Stage};
 use super::stack::{Change, Version};
+use super::twin::{Summary, summarise};
 use crate::support::*;
 
 const APPLY: &str = "apply -auto-approve -no-color";
@@ -48,30 +49,60 @@ pub struct Facts {
     pub after_kill: Snapshot,
     pub aftermath: Aftermath,
     pub at_end: Snapshot,
+    /// The kill has left a local state file empty.
+    pub was_emptied: bool,
+    /// Prod's and the undisturbed run's, if `recover` gave the all-clear and an apply followed.
+    pub summaries: Option<[Summary; 2]>,
 }
 
 pub fn play(site: &Site, plan: &KillPlan) -> Facts {
+    let live_state = go_live(site, plan, Stage::Prod);
+    let live = site.entries().unwrap();
+    let death = kill_apply(site, &prepare_fatal_apply(site, plan), plan);
+    let after_kill = Snapshot::take(site, "after the kill");
+    let was_emptied = site.state(Stage::Prod).is_empty();
+
+    let mut operator = Operator { site, plan, aftermath: Aftermath::default() };
+    operator.react();
+    operator.carry_on();
+    let (aftermath, at_end) = (operator.aftermath, Snapshot::take(site, "at the end"));
+
+    let is_all_clear = aftermath.recovered.as_ref().is_some_and(|recovered| recovered.recovery.is_all_clear());
+    let is_comparable = is_all_clear && aftermath.has_converged && plan.next != NextCommand::Destroy;
+    let summaries = is_comparable
+        .then(|| [summarise(&live_state, &site.state(Stage::Prod), Some(&at_end.objects)), undisturbed(site, plan)]);
+    site.note("prod and the undisturbed run", &json!(summaries).to_string());
+    Facts { live, death, after_kill, aftermath, at_end, was_emptied, summaries }
+}
+
+/// Applies the live stack, and then puts the changed one in its place. Returns the state.
+fn go_live(site: &Site, plan: &KillPlan, stage: Stage) -> Vec<u8> {
+    site.switch_to(stage);
     site.lab.write("work/main.tf", plan.stack.config(Version::Live));
     site.bare(APPLY).ok();
     for address in plan.stack.addresses_with(Change::ReplaceTainted) {
         site.bare(&format!("taint {address}")).ok();
     }
-    let live = site.entries().unwrap();
-
     site.lab.write("work/main.tf", plan.stack.config(Version::Changed));
-    let death = kill_apply(site, &prepare_fatal_apply(site, plan), plan);
-    let after_kill = Snapshot::take(site, "after the kill");
+    site.state(stage)
+}
 
-    let mut operator = Operator { site, plan, aftermath: Aftermath::default() };
-    operator.react();
-    operator.carry_on();
-    Facts { live, death, after_kill, aftermath: operator.aftermath, at_end: Snapshot::take(site, "at the end") }
+fn undisturbed(site: &Site, plan: &KillPlan) -> Summary {
+    let live_state = go_live(site, plan, Stage::Twin);
+    if !site.bare(&format!("{APPLY} {}", replace_flags(plan))).run().status.success() {
+        assert!(plan.stack.hands_over_a_name());
+        site.bare(APPLY).ok();
+    }
+    summarise(&live_state, &site.state(Stage::Twin), None)
+}
+
+fn replace_flags(plan: &KillPlan) -> String {
+    plan.stack.requested().iter().map(|address| format!(" -replace={address}")).collect()
 }
 
 /// Saves the plan if the seed has one, and returns the apply's arguments.
 fn prepare_fatal_apply(site: &Site, plan: &KillPlan) -> String {
-    let requested = plan.stack.addresses_with(Change::ReplaceOnRequest);
-    let replace_flags: String = requested.iter().map(|address| format!(" -replace={address}")).collect();
+    let replace_flags = replace_flags(plan);
     let apply = format!("{APPLY} -parallelism={} {}", plan.parallelism, if plan.is_json { "-json" } else { "" });
     if plan.has_saved_plan {
         site.bare(&format!("plan -out=saved.tfplan {replace_flags}")).ok();
