@@ -28,6 +28,7 @@ use failure::Failure;
 use host::Host;
 use invocation::{Invocation, Mode, Relay};
 use job::Kind;
+use journal::inputs::Inputs;
 use journal::{Run, folder, report, summary};
 use recover::Clearance;
 use supervise::{Keeper, Side, Task};
@@ -56,7 +57,9 @@ fn wrap_engine(invoked: &Path, args: &[OsString]) -> Result<Exit, Failure> {
     };
     config::warn_of_misspelt();
     let kind = if engine.is_direct { Kind::Direct(invocation.class) } else { Kind::Shim(invocation.class) };
-    let run = Run::of_engine(settings.job.clone(), kind, invocation, engine.label());
+    let mut run = Run::of_engine(settings.job.clone(), kind, invocation, engine.label());
+    run.inputs =
+        settings.journal.as_ref().and(invocation.change()).map(|_| Inputs::of(Path::new(&run.dir), invocation));
     let name = if engine.is_direct { engine.file_name() } else { engine.label().as_ref() };
     let description = supervise::of_invocation(invocation, Path::new(&run.dir));
     let task = Task { run: run.clone(), command, name, relay: invocation.relay(), description };

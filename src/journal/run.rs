@@ -151,7 +151,6 @@ impl Run {
                 .filter(|it| matches!(flag_name(it), "var-file" | "state"))
                 .cloned()
                 .collect(),
-            inputs: invocation.change().map(|_| Inputs::of(&dir, invocation)),
             engine: engine.to_owned(),
             state: invocation.can_lock().then(|| State::of(&dir, &workspace, invocation.flag("state"), &variable)),
             dir: dir.to_string_lossy().into_owned(),
