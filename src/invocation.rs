@@ -135,8 +135,12 @@ impl Invocation {
 
     /// The last value given for `-name` or `--name`, which is empty if it stands alone.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let flag = self.flags.iter().rfind(|flag| flag_name(flag) == name)?;
-        Some(flag.split_once('=').map_or("", |(_, value)| value))
+        self.values_of(name).last()
+    }
+
+    pub fn values_of<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
+        let given = self.flags.iter().filter(move |flag| flag_name(flag) == name);
+        given.map(|flag| flag.split_once('=').map_or("", |(_, value)| value))
     }
 
     pub fn is_on(&self, name: &str) -> bool {

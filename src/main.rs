@@ -64,6 +64,9 @@ fn wrap_engine(invoked: &Path, args: &[OsString]) -> Result<Exit, Failure> {
     let description = supervise::of_invocation(invocation, Path::new(&run.dir));
     let task = Task { run: run.clone(), command, name, relay: invocation.relay(), description };
     supervise(task, settings, |keeper, command| {
+        if let Some(file) = invocation.saved_plan.as_ref().filter(|_| keeper.journal.record.has_journal) {
+            keeper.journal.saved_plan = recover::saved_plan::events(&invocation.dir.join(file));
+        }
         let pause = &mut |length| keeper.pause(length);
         let earlier = match settings.journal.as_deref().filter(|_| run.keeps_journal()) {
             Some(dir) => {

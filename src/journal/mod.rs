@@ -8,6 +8,7 @@ pub mod inputs;
 pub mod lines;
 mod neighbour;
 pub mod operations;
+pub mod plan_file;
 pub mod progress;
 mod record;
 pub mod report;
@@ -45,6 +46,8 @@ pub struct Journal {
     pub sync_at: Option<Duration>,
     /// Until when the engine is taken to be in a [`BURST`].
     pub burst_until: Option<Duration>,
+    /// What a saved plan says. It is noted with the first progress line, since it would pass for a sign of the lock.
+    pub saved_plan: Vec<Event>,
     pub copier: Copier,
     copy: CopyStatus,
 }
@@ -68,7 +71,15 @@ impl Journal {
         }
         let mut record = Record::new(run, file.is_some());
         record.is_copied = copier.is_on() && file.is_some();
-        Self { record, file, sync_at: None, burst_until: None, copier, copy: CopyStatus::NotNeeded }
+        Self {
+            record,
+            file,
+            sync_at: None,
+            burst_until: None,
+            saved_plan: Vec::new(),
+            copier,
+            copy: CopyStatus::NotNeeded,
+        }
     }
 
     /// For the keeper, which alone knows both processes.
@@ -95,6 +106,9 @@ impl Journal {
             if !self.record.is_behind() {
                 self.note(now, Event::Behind(true));
             }
+        }
+        if is_progress {
+            std::mem::take(&mut self.saved_plan).into_iter().for_each(|event| self.note(now, event));
         }
         summary::narrate(&self.record, now, &event);
         if !event.is_about_a_resource() {

@@ -173,6 +173,10 @@ impl Run {
         }
     }
 
+    pub fn has_var_files(&self) -> bool {
+        self.file_flags.iter().any(|flag| flag_name(flag) == "var-file")
+    }
+
     pub fn class(&self) -> Option<Class> {
         self.kind.class()
     }

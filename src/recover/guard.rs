@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::address::{Nature, resource_type};
+use super::address::{Nature, names, resource_type};
 use super::engine::plan::{Plan, Planned};
 use super::engine::runner::{Place, Runner};
 use super::engine::sandbox::Sandbox;
@@ -28,8 +28,6 @@ pub struct Guard {
     dead: Vec<DeadRun>,
     /// Runs on other machines, which may be dead or still at work.
     distant: Vec<DeadRun>,
-    /// One of them has emptied the state, so none is settled before `recover` has put that right.
-    keeps_all: bool,
 }
 
 /// Whether a run may start.
@@ -51,7 +49,7 @@ enum RunStanding {
 impl Guard {
     pub fn new(journals: Vec<Reader>) -> Self {
         let (distant, dead) = journals.into_iter().filter_map(DeadRun::read).partition(DeadRun::may_be_running);
-        Self { dead, distant, keeps_all: false }
+        Self { dead, distant }
     }
 
     /// Compares the state with what the dead runs made, and tells of what is left.
@@ -79,7 +77,7 @@ impl Guard {
             None
         });
         runner.pause(Duration::ZERO).map_err(|_| Cancelled)?;
-        let open: Vec<&DeadRun> = self.dead.iter().filter(|dead| self.keeps_all || !is_settled(dead)).collect();
+        let open: Vec<&DeadRun> = self.dead.iter().filter(|dead| !is_settled(dead)).collect();
         open.iter().rev().take(3).copied().for_each(warn);
         let forget = format!("`{}` if you have dealt with it", run.recover_command(&["--forget"]));
         if let Some(danger) = danger {
@@ -110,7 +108,6 @@ impl Guard {
         {
             let danger =
                 format!("an earlier run left the state file empty, and only {} has its objects", backup.display());
-            self.keeps_all = true;
             return Ok((run.command != "plan").then_some(danger));
         }
         if self.dead.iter().all(|dead| dead.open_creates().next().is_none()) {
@@ -122,7 +119,7 @@ impl Guard {
             return Ok(None);
         }
         // Without a plan, it is taken to be an apply of everything.
-        match plan_of(runner, &place, site, &state) {
+        match plan_of(runner, &place, site, &state, &missing) {
             Ok(plan) => missing.retain(|object| object.is_endangered_by(&plan, site)),
             Err(error) => debug!("cannot see what this run would do: {error:#}"),
         }
@@ -141,7 +138,12 @@ impl Guard {
         {
             self.dead.iter_mut().for_each(DeadRun::learn_that_the_lock_was_free);
         }
-        self.dead.into_iter().filter(|dead| !self.keeps_all && is_settled(dead)).collect()
+        // Until the next apply, `recover` may still have something to say, such as that a replacement has vanished.
+        let has_applied = record.run.changes_objects() && record.has_succeeded();
+        self.dead
+            .into_iter()
+            .filter(|dead| is_settled(dead) && (has_applied || !dead.record.may_have_lost_work()))
+            .collect()
     }
 }
 
@@ -163,12 +165,21 @@ fn pull(runner: &Runner, place: &Place, site: &Site) -> Result<Snapshot> {
     Snapshot::parse(&bytes)
 }
 
-/// For a destroy this is the plan of an apply with the same targets, which creates what the destroy would leave behind.
-fn plan_of<'a>(runner: &'a Runner<'a>, place: &Place, site: &Site, state: &Snapshot) -> Result<Plan> {
+/// For a destroy this is the plan that creates the `missing` objects, which has all that they depend on.
+fn plan_of<'a>(
+    runner: &'a Runner<'a>,
+    place: &Place,
+    site: &Site,
+    state: &Snapshot,
+    missing: &[Missing],
+) -> Result<Plan> {
     if let Some(file) = &site.invocation.saved_plan {
         return runner.show(place, Path::new(file));
     }
     let mut sandbox = Sandbox::new(runner, site)?;
+    if site.invocation.change() == Some(Change::Destroy) {
+        sandbox.target(missing.iter().map(|object| object.address.clone()));
+    }
     sandbox.load(state)?;
     let (reply, plan) = sandbox.plan_with("", "seeing what this run would do about a dead run's objects")?;
     ensure!(reply.has_succeeded, "the plan has failed");
@@ -184,16 +195,21 @@ struct Missing {
 impl Missing {
     /// Whether the run of `plan` would create it again, or leave it behind.
     fn is_endangered_by(&self, plan: &Plan, site: &Site) -> bool {
-        let Invocation { saved_plan, .. } = &site.invocation;
-        let is_a_destroy = site.invocation.change() == Some(Change::Destroy);
+        let invocation = &site.invocation;
+        if invocation.change() == Some(Change::Destroy) && invocation.saved_plan.is_none() {
+            // It takes its targets, and all that depends on them.
+            let is_needed = |target| plan.changes().any(|planned| names(&planned.address).starts_with(&names(target)));
+            return invocation.flag("target").is_none() || invocation.values_of("target").any(is_needed);
+        }
         let imports_it = |planned: &Planned| {
             planned.is_imported() && planned.kind == resource_type(&self.address) && planned.id() == self.id.as_deref()
         };
         match plan.get(&self.address) {
-            _ if !is_a_destroy && plan.changes().any(imports_it) => false,
-            Some(planned) => !planned.keeps_its_object() || planned.discards(),
+            _ if plan.changes().any(imports_it) => false,
+            // Whatever the state has there is an older object.
+            Some(_) => true,
             // A saved plan does not say whether it was narrowed. It was, if it passes over a part of its configuration.
-            None if saved_plan.is_some() => {
+            None if invocation.saved_plan.is_some() => {
                 let only_deletes = plan.changes().next().is_some() && plan.changes().all(|it| !it.is_configured());
                 plan.block_of(&self.address).is_none() || only_deletes
             }
@@ -254,7 +270,8 @@ fn standing(address: &str, create: &Create, history: &History, state: &Snapshot)
 fn is_later(address: &str, id: Option<&String>, history: &History) -> bool {
     let deleted = history.deletes.get(address).map_or(&[][..], |deletes| &deletes.ids);
     let old: Vec<&String> = history.found.get(address).into_iter().chain(deleted.iter().flatten()).collect();
-    history.planned.get(address) == Some(&Intent::Add) || (!old.is_empty() && id.is_some_and(|id| !old.contains(&id)))
+    let is_old = id.is_some_and(|id| old.contains(&id));
+    !is_old && (history.planned.get(address) == Some(&Intent::Add) || (!old.is_empty() && id.is_some()))
 }
 
 fn warn(dead: &DeadRun) {
@@ -306,5 +323,7 @@ mod tests {
         assert_eq!(standing_after("", "old"), RunStanding::WouldBeRepeated);
         assert_eq!(standing_after("a.b: Refreshing state... [id=old]", "later"), RunStanding::InDoubt);
         assert_eq!(standing_after("# a.b will be created", "later"), RunStanding::InDoubt);
+        let after_drift = "a.b: Refreshing state... [id=old]\n# a.b will be created";
+        assert_eq!(standing_after(after_drift, "old"), RunStanding::WouldBeRepeated);
     }
 }

@@ -19,6 +19,7 @@ mod log;
 mod recovery;
 mod report;
 mod restore;
+pub mod saved_plan;
 mod site;
 mod state;
 

@@ -17,7 +17,7 @@ use super::report::{Findings, NextStep, Wording};
 use super::restore::{self, Basis, Repair, edits};
 use super::site::Site;
 use super::state::errored::{Errored, ErroredFile};
-use super::state::snapshot::Snapshot;
+use super::state::snapshot::{Entry, Snapshot};
 use super::state::store::{Backend, ensure_initialised};
 use crate::job::Event;
 use crate::journal::Copier;
@@ -42,15 +42,15 @@ struct Proposal {
     errored: Errored,
     /// A log was given, and no run could be chosen from it.
     is_log_unclear: bool,
-    /// It starts from the engine's own backup of a local state.
-    is_from_backup: bool,
+    /// It is to be written even with no edit.
+    is_due: bool,
     /// The objects that the dead runs began with, and that the state lacks.
     lost: Vec<String>,
 }
 
 impl Proposal {
     fn changes_the_state(&self) -> bool {
-        self.repair.has_edits() || self.is_from_backup || matches!(self.errored, Errored::Usable(..))
+        self.repair.has_edits() || self.is_due || matches!(self.errored, Errored::Usable(..))
     }
 
     fn errored_file(&self) -> Option<&ErroredFile> {
@@ -175,6 +175,10 @@ impl Recovery<'_> {
         let repair =
             restore::work_out(sandbox, &Basis { state: &state, plan: &plan, evidence: &evidence, likeness }, steps)?;
 
+        // A saved plan would repeat a delete that has happened, and can then hit the object that has taken its name. Any
+        // write makes that plan stale.
+        let is_gone = |(address, entry): (&str, &Entry)| !entry.is_data_source() && plan.has_lost(address, entry);
+        let is_due = backed_up.is_some() || (evidence.addresses().next().is_some() && state.entries().any(is_gone));
         self.findings.commands = repair.commands.clone();
         self.findings.problems.extend(repair.differences.iter().cloned());
         if moved > 0 && repair.has_edits() {
@@ -182,7 +186,7 @@ impl Recovery<'_> {
             self.findings.notes.push(format!("the repair includes {moves} that the next apply would make"));
         }
         self.note_assumptions(&repair, &state, likeness);
-        Ok(Proposal { repair, evidence, plan, errored, is_log_unclear, is_from_backup: backed_up.is_some(), lost })
+        Ok(Proposal { repair, evidence, plan, errored, is_log_unclear, is_due, lost })
     }
 
     /// What only a person can know.

@@ -4,8 +4,7 @@
 //! would stay if `recover` were killed. So the sandbox is a temporary tree of links, with the shape of the module's own
 //! path so that `../modules` still leads to the right place. An override file gives it a local backend.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -14,6 +13,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::invocation::flag_name;
+use crate::journal::plan_file;
 use crate::message::say;
 use crate::recover::engine::plan::Plan;
 use crate::recover::engine::runner::{Place, Reply, Runner, is_variable};
@@ -84,6 +84,12 @@ impl<'a> Sandbox<'a> {
             module,
             state_file,
         })
+    }
+
+    /// In place of the job's own targets.
+    pub fn target(&mut self, addresses: impl Iterator<Item = String>) {
+        self.plan_flags.retain(|flag| flag_name(flag) != "target");
+        self.plan_flags.extend(addresses.map(|address| format!("-target={address}")));
     }
 
     /// Makes commands here work on `file`. That is how `state pull` and `state push` reach the file of `-state=FILE`.
@@ -157,15 +163,13 @@ impl<'a> Sandbox<'a> {
 
     /// The state as the last [`Self::plan`] has refreshed it.
     ///
-    /// A saved plan is a zip that has this as `tfstate`, with each object's dependencies. OpenTofu can encrypt a plan,
+    /// A saved plan has this, with each object's dependencies. OpenTofu can encrypt a plan,
     /// and then the copy itself is refreshed.
     pub fn refreshed_state(&self) -> Result<Snapshot> {
-        let Ok(mut plan) = zip::ZipArchive::new(File::open(self.last_plan())?) else {
+        let Some(state) = plan_file::entry(&self.last_plan(), "tfstate") else {
             self.runner.stdout(&self.place, "refresh", &["-input=false", "-lock=false"])?;
             return self.pull();
         };
-        let mut state = Vec::new();
-        plan.by_name("tfstate").context("this engine's plans hold no state")?.read_to_end(&mut state)?;
         Snapshot::parse(&state)
     }
 }

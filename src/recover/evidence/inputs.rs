@@ -13,7 +13,7 @@ pub enum Likeness {
     /// A log has no digest, and nor has a journal of release 0.2.
     Unknown,
     Differs,
-    /// The job had flags with variables, and `recover` has none. Its plans would be of other objects.
+    /// The job had flags with variables, and `recover` lacks them. Its plans would be of other objects.
     LacksVariables,
 }
 
@@ -23,12 +23,16 @@ pub fn compare(dead: &[DeadRun], site: &Site, sandbox: &Sandbox) -> Likeness {
     let planned_variables = inputs::variables_of_plan(&sandbox.last_plan());
     let likeness = |dead: &DeadRun| {
         let run = &dead.record.run;
-        let may_have_had_flags = run.has_variables || run.inputs.as_ref().is_some_and(|its| its.is_of_saved_plan);
         let has_its_variables = run.inputs.as_ref().and_then(|its| {
             let own = if its.is_of_saved_plan { &planned_variables } else { &here.variables };
             Some(its.variables.as_ref()? == own.as_ref()?)
         });
-        let lacks_flags = may_have_had_flags && !site.invocation.has_variables();
+        let lacks = |flag| site.invocation.flag(flag).is_none();
+        let lacks_flags = match &run.inputs {
+            Some(its) if its.is_of_saved_plan => !site.invocation.has_variables(),
+            Some(its) => (its.has_values && lacks("var")) || (run.has_var_files() && lacks("var-file")),
+            None => run.has_variables && !site.invocation.has_variables(),
+        };
         match (has_its_variables, &run.inputs) {
             (Some(false), _) if lacks_flags => Likeness::LacksVariables,
             (None, _) if lacks_flags && run.has_variables => Likeness::LacksVariables,

@@ -8,7 +8,7 @@ pub mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::address::{Nature, resource_type, without_keys};
+use super::address::{Nature, resource_type};
 use super::engine::plan::{Plan, Planned};
 use super::state::snapshot::{Entry, Snapshot};
 use dead_run::DeadRun;
@@ -160,6 +160,12 @@ impl Evidence {
         self.objects.keys().chain(self.deletions.keys().map(|(address, _)| address)).map(String::as_str)
     }
 
+    /// Those at which a run finished a create.
+    pub fn finished(&self) -> impl Iterator<Item = &str> {
+        let is_finished = |seen: &Seen| matches!(seen, Seen::Created(_));
+        self.objects.iter().filter(move |(_, all)| all.iter().any(is_finished)).map(|(address, _)| address.as_str())
+    }
+
     /// The address, ID and progress of each delete.
     pub fn deletions(&self) -> impl Iterator<Item = (&str, &Option<String>, Deletion)> {
         self.deletions.iter().map(|((address, id), deletion)| (address.as_str(), id, *deletion))
@@ -250,8 +256,7 @@ impl Evidence {
         };
         Treatment::Done(match nature {
             Nature::Secret if object.was_created() && self.may_keep_old_secret(address, state, plan) => {
-                let uses_it = |(_, entry): &(&str, &Entry)| entry.dependencies().contains(&without_keys(address));
-                Fate::LostSecret(state.entries().filter(uses_it).map(|(user, _)| user.to_owned()).collect())
+                Fate::LostSecret(state.users_of(address))
             }
             _ if state.at(address).iter().any(is_stored) => Fate::InState(address.clone()),
             Nature::Secret | Nature::Step => Fate::MadeAnew,

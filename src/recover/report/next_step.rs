@@ -46,10 +46,17 @@ impl NextStep {
         let jobs = job.into_iter().flat_map(|job| &job.file_flags).filter(|_| site.typed_flags.is_empty());
         let plan_flags: Vec<String> = typed.chain(jobs).cloned().collect();
         words.extend((!plan_flags.is_empty()).then(|| "--".to_owned()));
-        let needs_values = site.typed_flags.iter().any(|flag| flag_name(flag) == "var")
-            || (found.lacks_variables && !plan_flags.iter().any(|flag| flag_name(flag) == "var-file"));
-        let values =
-            if needs_values && flag != "--forget" { ", with the job's -var flags added after `--`" } else { "" };
+        let had_values = job.is_some_and(|job| job.inputs.as_ref().is_some_and(|inputs| inputs.has_values));
+        let values = match flag {
+            "--forget" => "",
+            _ if had_values || site.typed_flags.iter().any(|flag| flag_name(flag) == "var") => {
+                ", with the job's -var flags added after `--`"
+            }
+            _ if found.lacks_variables && !job.is_some_and(Run::has_var_files) => {
+                ", on the job's commit, with its TF_VAR_ settings, and with its plan's -var and -var-file flags after `--`"
+            }
+            _ => "",
+        };
         Some(Self {
             when: format!("{when}{values}"),
             command: crate::message::command(words.iter().chain(&plan_flags)),

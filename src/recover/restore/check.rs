@@ -3,9 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::message::command;
+use crate::message::{command, list};
+use crate::recover::address::Nature;
 use crate::recover::engine::plan::{Plan, Planned, has_mark, is_empty};
 use crate::recover::evidence::Evidence;
+use crate::recover::state::snapshot::Snapshot;
 
 pub struct Comparison<'a> {
     /// Of the state as it was.
@@ -48,6 +50,21 @@ impl Comparison<'_> {
             format!("{address}: is not seen to have finished, and the next apply would not run it; `{command}` does")
         });
         updates.chain(replacements).chain(actions).collect()
+    }
+
+    /// The objects in `state` that a secret was given to, and that would not get the one which is made in its place. A
+    /// write-only attribute does that, and so does `ignore_changes`.
+    pub fn users_of_lost_secrets(&self, state: &Snapshot) -> Vec<String> {
+        let is_lost = |address: &&str| {
+            Nature::of(address) == Nature::Secret && self.next.get(address).is_some_and(|it| it.does("create"))
+        };
+        let lines = self.evidence.finished().filter(is_lost).filter_map(|secret| {
+            let mut users = state.users_of(secret);
+            users.retain(|user| self.next.get(user).is_some_and(|planned| planned.does("no-op")));
+            (!users.is_empty())
+                .then(|| format!("{secret}: is made anew, and the next apply would not give that to {}", list(&users)))
+        });
+        lines.collect()
     }
 
     fn new_update(&self, next: &Planned) -> Option<String> {

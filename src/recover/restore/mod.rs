@@ -123,7 +123,9 @@ fn edit_until_harmless(sandbox: &mut Sandbox, basis: &Basis, edits: &mut Edits) 
         let comparison = Comparison { first: basis.plan, next, restored: &edited.restored, evidence: basis.evidence };
         let culprits = culprits(&comparison.harms(), &changed, &edited);
         if culprits.is_empty() {
-            let differences = comparison.differences(sandbox.runner.engine);
+            let differences =
+                [comparison.differences(sandbox.runner.engine), comparison.users_of_lost_secrets(&edited.state)]
+                    .concat();
             return Ok((edited, differences));
         }
         for (address, harm) in culprits {

@@ -181,6 +181,7 @@ impl<'a> Rebuilder<'a, '_> {
 
     /// An object that was tried without a value is tried again once a plan knows that.
     fn learn(&mut self, plan: &Plan) {
+        self.account = self.account.take().or_else(|| Account::seen_in(plan));
         for (address, it) in self.candidates.iter_mut().filter(|(_, it)| !it.draft.lacking.is_empty()) {
             let later = plan.get(address).map(|planned| Draft::of(planned, &it.schema, plan.expressions(address)));
             if later.is_some_and(|later| it.draft.learn(&later)) {

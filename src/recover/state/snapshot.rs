@@ -8,6 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use unicode_properties::{GeneralCategoryGroup, UnicodeGeneralCategory};
 
+use crate::recover::address::without_keys;
 use crate::recover::engine::runner::json_in;
 
 /// A JSON object whose values stay text, so that no number is rounded.
@@ -120,6 +121,15 @@ impl Snapshot {
 
     pub fn current(&self, address: &str) -> Option<&Entry> {
         self.at(address).iter().find(|entry| entry.deposed.is_none())
+    }
+
+    /// The addresses of the objects that depend on the one at `address`.
+    pub fn users_of(&self, address: &str) -> Vec<String> {
+        let used = without_keys(address);
+        self.entries()
+            .filter(|(_, entry)| entry.dependencies().contains(&used))
+            .map(|(user, _)| user.to_owned())
+            .collect()
     }
 
     /// None, if that type is used with several providers: two clusters can each have an object with this ID.

@@ -6,7 +6,8 @@ use crate::support::*;
 
 cases! {
     Modern: a_narrowed_apply_goes_ahead_unless_it_makes_the_object_again, an_apply_that_imports_the_object_goes_ahead,
-        an_object_that_was_imported_and_moved_is_accounted_for;
+        an_object_that_was_imported_and_moved_is_accounted_for,
+        a_finished_replacement_is_not_made_again;
     One: a_lost_local_file_is_no_reason_to_refuse, a_variable_from_the_environment_stays_there,
         the_command_in_a_refusal_works_after_chdir, selecting_a_workspace_does_not_free_the_lock,
         a_report_ends_with_what_is_left_and_the_next_command;
@@ -26,7 +27,7 @@ fn lose_one<'a>(lab: &'a Lab, backend: &Backend, flags: &str) -> (Stack<'a>, Uid
 fn a_narrowed_apply_goes_ahead_unless_it_makes_the_object_again(lab: &Lab) {
     let backend = Backend::start();
     let (stack, made) = lose_one(lab, &backend, "");
-    stack.configure(&(map("lost", "") + &map("other", "") + &gate_after(LOST)));
+    stack.configure(&(map("lost", "depends_on = [terraform_data.release]") + &map("other", "") + &gate_after(LOST)));
     let other = "-target=kubernetes_config_map.other";
     stack.bare(&format!("plan -out=narrow.plan {other}")).ok();
     for args in
@@ -36,9 +37,12 @@ fn a_narrowed_apply_goes_ahead_unless_it_makes_the_object_again(lab: &Lab) {
     }
     stack.wrapped(APPLY).args([other]).ok();
     stack.bare("plan -destroy -out=destroy.plan").ok();
-    for args in
-        [format!("{APPLY} -target=data.external.gate"), format!("{APPLY} -destroy"), "apply destroy.plan".to_owned()]
-    {
+    for args in [
+        format!("{APPLY} -target=data.external.gate"),
+        format!("{APPLY} -destroy"),
+        "destroy -target=terraform_data.release".to_owned(),
+        "apply destroy.plan".to_owned(),
+    ] {
         stack.wrapped(&args).run().expect(125);
     }
     assert!(stack.in_cluster().is_superset(&made) && stack.in_cluster().len() == 2);
@@ -140,4 +144,14 @@ fn a_report_ends_with_what_is_left_and_the_next_command(lab: &Lab) {
     let adopted = stack.wrapped(&format!("self recover --in-flight -- {flags}")).ok().out();
     assert_has(&adopted, "its create did not finish");
     assert_has(&adopted, "`terraform apply -replace=kubernetes_config_map.cut` makes it again");
+}
+
+/// Without its `-replace`, a plan that does not refresh has nothing to do.
+fn a_finished_replacement_is_not_made_again(lab: &Lab) {
+    let backend = Backend::start();
+    let stack = Stack::on_http(lab, &backend);
+    stack.bare(APPLY).ok();
+    stack.kill(&format!("{APPLY} -replace={GENERATED}"));
+    backend.set_lock(&Value::Null);
+    assert_has(&stack.wrapped(APPLY).run().expect(125).err, GENERATED);
 }

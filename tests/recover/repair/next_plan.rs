@@ -6,11 +6,13 @@ use crate::support::*;
 cases! {
     Modern: a_new_trigger_does_not_replace_a_live_object, a_pinned_value_is_made_anew_and_is_not_null,
         a_sensitive_variable_stays_hidden, a_replacement_that_lost_its_trigger_is_named,
-        a_replaced_trigger_costs_its_finished_dependent_nothing, a_replaced_password_is_named_with_its_user,
+        a_replaced_trigger_costs_its_finished_dependent_nothing, a_user_that_would_keep_a_lost_password_is_named,
+        a_replaced_password_is_named_with_its_user,
         an_object_that_the_next_apply_would_replace_is_left_out, a_saved_plan_is_not_recovered_without_its_variables,
         a_destroy_that_lacks_its_variables_removes_nothing, a_finished_object_that_is_not_found_is_named;
     One: an_action_that_was_cut_is_named, an_emptied_local_state_is_repaired_from_its_backup,
-        an_older_state_is_not_written_to;
+        a_changed_file_that_the_code_names_is_noticed;
+    Modern: an_older_state_is_not_written_to;
     Tofu: a_resource_may_move_to_a_provider_with_for_each;
 }
 
@@ -96,7 +98,9 @@ fn a_replacement_that_lost_its_trigger_is_named(lab: &Lab) {
     stack.configure(&[TRIGGER, DEPENDENT, &gate_after("terraform_data.trigger")].concat());
     stack.go_live();
     let old = stack.in_cluster();
-    crate::recover::dead_run::kill_at_the_gate(lab, stack.wrapped(APPLY));
+    stack.bare("plan -out=saved.plan").ok();
+    crate::recover::dead_run::kill_at_the_gate(lab, stack.wrapped("apply saved.plan"));
+    stack.wrapped("plan").ok();
 
     // Terraform has saved the new trigger in its local state, and OpenTofu has not.
     let recovered = stack.recover("").run();
@@ -247,7 +251,8 @@ fn an_older_state_is_not_written_to(lab: &Lab) {
     let backend = Backend::start();
     let stack = Stack::on_http(lab, &backend);
     stack.go_live();
-    stack.kill(APPLY);
+    stack.bare("plan -out=saved.plan").ok();
+    stack.kill("apply saved.plan");
     backend.forget_state();
     let recovered = stack.recover("--unlock").run().expect(1);
     assert_has(
@@ -276,4 +281,32 @@ fn a_resource_may_move_to_a_provider_with_for_each(lab: &Lab) {
     let all = stack.in_cluster();
     stack.recover("--unlock").ok();
     stack.assert_whole(&all);
+}
+
+fn a_user_that_would_keep_a_lost_password_is_named(lab: &Lab) {
+    let backend = Backend::start();
+    let stack = Stack::on_http(lab, &backend);
+    let user = map("user", "data = { password = random_password.main.result }\n lifecycle { ignore_changes = [data] }");
+    stack.configure(&[PASSWORD, &user, &gate_after("kubernetes_config_map.user")].concat());
+    stack.kill(APPLY);
+    assert_has(
+        &problems(&stack.recover("--unlock").run().expect(1)),
+        "would not give that to kubernetes_config_map.user",
+    );
+}
+
+fn a_changed_file_that_the_code_names_is_noticed(lab: &Lab) {
+    let backend = Backend::start();
+    let stack = Stack::on_http(lab, &backend);
+    lab.write("work/app.json", "{}");
+    stack.configure(
+        &[map("new", "data = jsondecode(file(\"app.json\"))"), gate_after("kubernetes_config_map.new")].concat(),
+    );
+    stack.kill(APPLY);
+    let is_noticed =
+        || problems(&stack.recover("--dry-run").env("TF_VAR_unused", "1").run()).contains("not those that the run had");
+    lab.write("work/plan.json", "{}");
+    assert!(!is_noticed());
+    lab.write("work/app.json", "{ }");
+    assert!(is_noticed());
 }

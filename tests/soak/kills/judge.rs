@@ -145,8 +145,7 @@ impl Judge<'_> {
         let Some([prod, undisturbed]) = &self.facts.summaries else { return false };
         // Only the dead run's own plan shows a `-replace`, or a trigger that a local state has saved. A bare retry drops
         // them before `recover` is asked.
-        let is_plan_on_record = !self.plan.has_saved_plan
-            && self.plan.reaction == Reaction::Recover
+        let is_plan_on_record = self.plan.reaction == Reaction::Recover
             && !matches!(self.plan.evidence, Evidence::Copy | Evidence::Nothing);
         let mut may_be_old = self.plan.stack.requested();
         if self.plan.has_local_state {

@@ -20,12 +20,19 @@ pub struct Recovery {
 
 impl Recovery {
     pub fn run(site: &Site, evidence: Evidence) -> Self {
-        let source = evidence.flags();
+        // With no copy in the bucket, there is nothing.
+        let has_no_copy = evidence == Evidence::Copy && site.lab.path("journals").read_dir().unwrap().next().is_none();
+        let mut source = if has_no_copy { Evidence::Nothing } else { evidence }.flags().to_owned();
         let mut recovery = Self::default();
         let mut report = recovery.call(site, &format!("{source} --unlock"));
         if let Some(id) = report["lock"]["id"].as_str().filter(|_| report["lock"]["state"] == "held") {
             recovery.needed_lock_id = true;
             report = recovery.call(site, &format!("{source} --unlock={id}"));
+        }
+        let problems = report["problems"].to_string();
+        if let Some((_, rest)) = problems.split_once("if it is dead, run this again with `") {
+            source = rest.split('`').next().unwrap().to_owned();
+            report = recovery.call(site, &source);
         }
         let may_exist = |resource: &Value| resource["verdict"] == "in_flight" || resource["verdict"] == "unknown";
         if items(&report["resources"]).any(may_exist) {
