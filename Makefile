@@ -1,7 +1,7 @@
 # Tests mostly wait for engines, so more of them run at once than there are cores.
 JOBS ?= 6
 
-.PHONY: demo test test-full test-quick lint check-macos static dist soak bench
+.PHONY: demo test test-slow test-full test-quick lint check-macos static dist soak bench
 
 demo:
 	cargo build --locked --release
@@ -12,9 +12,14 @@ test: static
 	scripts/setup servers
 	cargo test --locked -- --test-threads $(JOBS)
 
+# Also the tests that cost too much for a working loop. CI runs this.
+test-slow:
+	scripts/setup earlier
+	TEST_SLOW=1 $(MAKE) test
+
 # Also every engine, the stacks on AWS and PostgreSQL, the packaging rebuilds and the repeated rounds. A release runs this.
 test-full:
-	scripts/setup aws postgres
+	scripts/setup earlier aws postgres
 	TEST_FULL=1 $(MAKE) test
 
 # The unit tests, and the tests that need no real engine.

@@ -97,7 +97,7 @@ impl Settings {
     pub fn read() -> (Self, Vec<String>) {
         const LIMIT: &str = "`never`, or a duration of up to a year, such as 90s or 1m30s";
         const SWITCH: &str = "on or off";
-        let mut env = Variables(Vec::new());
+        let mut env = Environment(Vec::new());
         let settings = Self {
             binary: path("TFLEASH_BINARY"),
             grace: env.get("TFLEASH_GRACE", LIMIT, limit),
@@ -158,9 +158,9 @@ pub fn warn_of_misspelt() -> Vec<String> {
 }
 
 /// Collects problems. They never repeat the value, which may be a secret pasted in the wrong place.
-struct Variables(Vec<String>);
+struct Environment(Vec<String>);
 
-impl Variables {
+impl Environment {
     fn get<T>(&mut self, name: &str, form: &str, parse: fn(&str) -> Option<T>) -> Option<T> {
         let parsed = parse(&word(name)?);
         if parsed.is_none() {

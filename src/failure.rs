@@ -1,7 +1,8 @@
-//! tfleash's own exit statuses, which are those of `timeout(1)`.
+//! Why a run fails, and tfleash's own exit statuses, which are those of `timeout(1)`.
 
-use std::io;
 use std::path::Path;
+use std::time::Duration;
+use std::{fmt, io};
 
 use crate::message;
 use crate::sys::process::Exit;
@@ -14,14 +15,24 @@ pub const NOT_FOUND: i32 = 127;
 
 /// A reason why the engine was never started.
 #[derive(Debug)]
-pub struct Failure {
-    pub status: i32,
-    pub text: String,
+pub enum Failure {
+    /// The run was cancelled while it waited to start. Its exit status follows from that cancel.
+    Cancelled,
+    Error {
+        status: i32,
+        text: String,
+    },
 }
+
+/// A wait was cut short by a cancel.
+pub struct Cancelled;
+
+/// Sleeps for this long at most, and fails if the run is cancelled.
+pub type Pause<'a> = &'a mut dyn FnMut(Duration) -> Result<(), Cancelled>;
 
 impl Failure {
     pub fn own(text: impl Into<String>) -> Self {
-        Self { status: OWN_ERROR, text: text.into() }
+        Self::Error { status: OWN_ERROR, text: text.into() }
     }
 
     pub fn cannot_run(program: &Path, error: &io::Error) -> Self {
@@ -33,13 +44,26 @@ impl Failure {
             Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => (OWN_ERROR, ""),
             _ => (NOT_EXECUTABLE, ""),
         };
-        Self { status, text: format!("cannot run {}: {error}{hint}", program.display()) }
+        Self::Error { status, text: format!("cannot run {}: {error}{hint}", program.display()) }
     }
 
-    /// Prints the reason, at any log level.
-    pub fn announce(self) -> Exit {
-        message::always(&self.text);
-        Exit::Code(self.status)
+    /// Prints the reason, at any log level, and returns the way to exit. `None` for a cancel.
+    pub fn announce(self) -> Option<Exit> {
+        let Self::Error { status, text } = self else { return None };
+        message::always(&text);
+        Some(Exit::Code(status))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(if let Self::Error { text, .. } = self { text } else { "cancelled" })
+    }
+}
+
+impl From<Cancelled> for Failure {
+    fn from(_: Cancelled) -> Self {
+        Self::Cancelled
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
+use crate::cancel::{DEFAULT_GRACE, Times};
 use crate::config::{self, Limit, Settings};
-use crate::job::{DEFAULT_GRACE, Times};
 use crate::sys::signals;
 
 #[derive(Clone, Copy)]

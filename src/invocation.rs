@@ -1,11 +1,14 @@
 //! What was asked: of tfleash itself, or of the engine, and then which command.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
+use crate::cancel::{Change, Class};
 use crate::engine::stands_in_for;
-use crate::job::{Change, Class};
 
 /// The environment of this process, or of another.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
@@ -41,8 +44,37 @@ pub enum Relay {
     Nothing,
     /// Death by SIGPIPE would strand a lock, or the resources that `test` made. A terminal raises no SIGPIPE.
     AllButTerminals,
-    /// Recovery also needs its progress, or its word on the lock.
+    /// Its progress is needed too, or its word on the lock.
     AlsoTerminals,
+}
+
+/// A command of the engine's. Its name comes from the table below, and so is never a value that the user passed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subcommand {
+    Init,
+    Plan,
+    Apply,
+    Destroy,
+    Refresh,
+    Console,
+    ForceUnlock,
+    #[serde(rename = "providers lock")]
+    ProvidersLock,
+    /// The table does not have it.
+    Unknown,
+    /// `tfleash -- CMD`
+    #[default]
+    Script,
+    /// One for which the table says all that matters.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl fmt::Display for Subcommand {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
 }
 
 /// The first row that matches decides.
@@ -62,8 +94,7 @@ const COMMANDS: &[(Class, Locking, &[&str])] = &[
 /// An engine command that tfleash supervises.
 #[derive(Clone, Debug)]
 pub struct Invocation {
-    /// From the table above or `unknown`, and so never a value that the user passed.
-    pub command: &'static str,
+    pub command: Subcommand,
     pub class: Class,
     pub lock: Locking,
     /// Where the engine will work: `.`, or the value of `-chdir`.
@@ -100,16 +131,17 @@ impl Invocation {
         let mut rows =
             COMMANDS.iter().flat_map(|&(class, lock, names)| names.iter().map(move |&name| (name, class, lock)));
         let row = rows.find(|&(name, ..)| name == both || name == first);
-        let (command, class, lock) = row.unwrap_or(("unknown", Class::Writes, Locking::Held));
+        let (name, class, lock) = row.unwrap_or(("unknown", Class::Writes, Locking::Held));
+        let command = serde_json::from_value(name.into()).unwrap_or(Subcommand::Unknown);
 
-        let own = from_env(&format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_")));
+        let own = from_env(&format!("TF_CLI_ARGS_{}", name.replace([' ', '-'], "_")));
         let input =
             env("TF_INPUT").filter(|value| !value.is_empty()).map(|value| format!("-input={}", value.display()));
         let (flags, mut operands) = split_flags(input.into_iter().chain(own).chain(shared).chain(typed));
-        operands.retain(|word| word != command);
-        let saved_plan = operands.pop().filter(|_| command == "apply");
+        operands.retain(|word| word != name);
+        let saved_plan = operands.pop().filter(|_| command == Subcommand::Apply);
         let mut invocation = Self { command, class, lock, dir: cwd.join(working_dir(args)), saved_plan, flags };
-        if command == "init" && invocation.may_migrate(&env) {
+        if invocation.command == Subcommand::Init && invocation.may_migrate(&env) {
             (invocation.class, invocation.lock) = (Class::Writes, Locking::Held);
         }
         Some(invocation)
@@ -153,8 +185,8 @@ impl Invocation {
 
     pub fn change(&self) -> Option<Change> {
         match self.command {
-            "apply" if !self.is_on("destroy") => Some(Change::Apply),
-            "apply" | "destroy" => Some(Change::Destroy),
+            Subcommand::Apply if !self.is_on("destroy") => Some(Change::Apply),
+            Subcommand::Apply | Subcommand::Destroy => Some(Change::Destroy),
             _ => None,
         }
     }
@@ -169,7 +201,7 @@ impl Invocation {
 
     pub fn relay(&self) -> Relay {
         match self.command {
-            "plan" | "apply" | "destroy" => Relay::AlsoTerminals,
+            Subcommand::Plan | Subcommand::Apply | Subcommand::Destroy => Relay::AlsoTerminals,
             _ if self.lock == Locking::Held || self.class == Class::Test => Relay::AllButTerminals,
             _ => Relay::Nothing,
         }
@@ -184,7 +216,8 @@ impl Invocation {
     }
 
     pub fn installs_providers(&self) -> bool {
-        self.command == "init" || (self.command == "providers lock" && self.is_on("enable-plugin-cache"))
+        self.command == Subcommand::Init
+            || (self.command == Subcommand::ProvidersLock && self.is_on("enable-plugin-cache"))
     }
 }
 
@@ -260,7 +293,7 @@ mod tests {
             ("-var password=hunter2 apply", "unknown", Class::Writes),
         ] {
             let invocation = parse(line, &[]).unwrap();
-            assert_eq!((invocation.command, invocation.class), (command, class), "{line}");
+            assert_eq!((&*invocation.command.to_string(), invocation.class), (command, class), "{line}");
         }
     }
 
@@ -277,6 +310,6 @@ mod tests {
         let env = [("TF_CLI_ARGS_init", "'-migrate-state' -upgrade")];
         let invocation = parse("init -upgrade=false", &env).unwrap();
         assert_eq!((invocation.class, invocation.is_on("upgrade")), (Class::Writes, false));
-        assert_eq!(parse("", &[("TF_CLI_ARGS", "apply")]).unwrap().command, "apply");
+        assert_eq!(parse("", &[("TF_CLI_ARGS", "apply")]).unwrap().command, Subcommand::Apply);
     }
 }

@@ -36,6 +36,7 @@ pub fn soak(seeds: std::ops::Range<u64>, args: &Args) -> ExitCode {
         }
     };
     std::thread::scope(|scope| (0..args.jobs).for_each(|_| drop(scope.spawn(work))));
+    support::Api::stop_shared();
     let kills = done.into_inner().unwrap();
     print_kills(&kills);
     if kills.iter().all(|kill| kill.violations.is_empty()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -10,12 +10,12 @@ use crate::provider::Provider;
 use crate::sys::os;
 use crate::sys::process::Process;
 
-pub struct Holder {
+pub struct FileUser {
     pub process: Process,
     pub file: PathBuf,
 }
 
-impl Holder {
+impl FileUser {
     /// `roots` must have their links resolved.
     pub fn under(roots: &[&Path]) -> Vec<Self> {
         if roots.is_empty() {
@@ -33,7 +33,7 @@ impl Holder {
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for FileUser {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (name, Process { pid, parent, .. }) = (self.file.file_name().unwrap_or_default(), &self.process);
         write!(out, "{} (pid {pid}, child of pid {parent})", name.display())

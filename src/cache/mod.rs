@@ -24,16 +24,18 @@ mod turns;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde::Serialize;
+
 use crate::config::CacheMode;
-use crate::engine::{Cancelled, Engine, Pause};
-use crate::failure::Failure;
-use crate::invocation::{Invocation, data_dir};
-use crate::journal::{CacheUse, Outcome, Record};
+use crate::engine::Engine;
+use crate::failure::{Cancelled, Failure, Pause};
+use crate::invocation::{Invocation, Subcommand, data_dir};
 use crate::message::{debug, say};
 use crate::provider::{Named, Provider};
+use crate::supervise::{Outcome, RunStatus};
 use crate::sys::process::Process;
 use growth::Growth;
-use holders::Holder;
+use holders::FileUser;
 use locate::CliConfig;
 use lock_file::LockFile;
 use package::Package;
@@ -47,6 +49,15 @@ struct Workspace {
     data_dir: PathBuf,
     config: CliConfig,
     lock_file: LockFile,
+}
+
+/// What an install did with the plugin cache, by package.
+#[derive(Default, Serialize)]
+pub struct CacheUse {
+    pub mode: &'static str,
+    pub reused: Vec<String>,
+    pub published: Vec<String>,
+    pub unshared: Vec<String>,
 }
 
 /// What happened, for the report.
@@ -99,7 +110,7 @@ impl CacheGuard {
         let mut turns = Turns::default();
         let mut protection = Protection::NONE;
         if mode == CacheMode::Protect {
-            if invocation.command == "init" {
+            if invocation.command == Subcommand::Init {
                 stage::remove_stale_links(&workspace.data_dir);
             }
             let pause = &mut |length| pause(length);
@@ -136,7 +147,13 @@ impl CacheGuard {
         }
     }
 
-    pub fn finish(mut self, record: &mut Record) -> Result<(), Failure> {
+    /// The providers of earlier runs that it has killed.
+    pub fn take_orphans(&mut self) -> Vec<Named> {
+        std::mem::take(&mut self.notes.orphans)
+    }
+
+    /// Also returns what was done, if there is a cache.
+    pub fn finish(mut self, status: &RunStatus) -> (Option<CacheUse>, Result<(), Failure>) {
         self.turns.show(Sign::Downloading);
         let mut result = Ok(());
         if let Protection::Staged(staging) = self.protection {
@@ -147,21 +164,19 @@ impl CacheGuard {
             {
                 self.turns.for_copying(store);
             }
-            result = staging.collect(&self.workspace, record.has_succeeded(), &mut self.notes);
+            result = staging.collect(&self.workspace, status.has_succeeded(), &mut self.notes);
         } else {
             self.notes.cache.mode = "warn";
-            if record.outcome() == Outcome::Completed && !record.has_succeeded() {
+            if status.outcome() == Outcome::Completed && !status.has_succeeded() {
                 self.workspace.explain_failure();
             }
         }
-        record.cache = self.workspace.config.cache.is_some().then_some(self.notes.cache);
-        record.add_reaped(self.notes.orphans);
-        result
+        (self.workspace.config.cache.is_some().then_some(self.notes.cache), result)
     }
 }
 
 /// Returns the others.
-fn kill_orphans_among(holders: Vec<Holder>, notes: &mut Notes) -> Vec<Holder> {
+fn kill_orphans_among(holders: Vec<FileUser>, notes: &mut Notes) -> Vec<FileUser> {
     let mut others = Vec::new();
     for holder in holders {
         match holder.as_orphan().filter(Provider::kill_and_wait) {
@@ -189,22 +204,23 @@ impl Workspace {
         self.config.cache.as_ref().map(|(given, _)| self.dir.join(given))
     }
 
-    fn holders(&self) -> Vec<Holder> {
+    fn holders(&self) -> Vec<FileUser> {
         let folders = self.cache().into_iter().chain([self.data_dir.clone()]);
         let roots: Vec<PathBuf> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
-        Holder::under(&roots.iter().map(PathBuf::as_path).collect::<Vec<_>>())
+        FileUser::under(&roots.iter().map(PathBuf::as_path).collect::<Vec<_>>())
     }
 
     /// Names those of `holders` whose file an engine with no stage may write over. It `may_want_any` package if the lock
     /// file does not say all that it will install.
-    fn in_the_way(&self, holders: Vec<Holder>, may_want_any: bool) -> Option<String> {
+    fn in_the_way(&self, holders: Vec<FileUser>, may_want_any: bool) -> Option<String> {
         let root = self.cache().unwrap_or_else(|| self.data_dir.join("providers")).canonicalize().ok()?;
         let is_installed_again = |package: Package| match self.lock_file.names(&package) {
             true => !self.lock_file.accepts(&package, || hash::h1_of(&root.join(package.path())).ok()),
             false => may_want_any,
         };
-        let is_in_the_way = |holder: &&Holder| Package::containing(&root, &holder.file).is_some_and(is_installed_again);
-        let names: Vec<String> = holders.iter().filter(is_in_the_way).map(Holder::to_string).collect();
+        let is_in_the_way =
+            |holder: &&FileUser| Package::containing(&root, &holder.file).is_some_and(is_installed_again);
+        let names: Vec<String> = holders.iter().filter(is_in_the_way).map(FileUser::to_string).collect();
         (!names.is_empty()).then(|| names.join(", "))
     }
 

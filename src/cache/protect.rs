@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::holders::Holder;
+use super::holders::FileUser;
 use super::locate::MAY_BREAK_VARIABLE;
 use super::package::Package;
 use super::place::{self, Place};
@@ -16,8 +16,9 @@ use super::stage::{Stage, without_dots};
 use super::store::Store;
 use super::turns::Turns;
 use super::{Notes, Workspace};
-use crate::engine::{Cancelled, Engine, Pause};
-use crate::invocation::Invocation;
+use crate::engine::Engine;
+use crate::failure::{Cancelled, Pause};
+use crate::invocation::{Invocation, Subcommand};
 
 /// Engines before this version lay the cache out in another way.
 const FIRST_WITH_THIS_LAYOUT: (u32, u32) = (0, 13);
@@ -201,7 +202,7 @@ impl Preparation<'_> {
     }
 
     fn is_init(&self) -> bool {
-        self.invocation.command == "init"
+        self.invocation.command == Subcommand::Init
     }
 
     /// False where that is not known. Asking takes 50 ms, so the cache remembers the answer.
@@ -227,10 +228,10 @@ impl Preparation<'_> {
 /// A bare engine writes over the cached copy, and so needs no room for a second. That is safe while nothing is running
 /// `packages` and no other init is using them. Returns the locks that keep it so.
 fn have_to_itself(store: &Store, packages: &[Package]) -> Option<Vec<File>> {
-    let runs_one = |holder: &Holder| {
+    let runs_one = |holder: &FileUser| {
         Package::containing(&store.root, &holder.file).is_some_and(|package| packages.contains(&package))
     };
-    if Holder::under(&[&store.root]).iter().any(runs_one) {
+    if FileUser::under(&[&store.root]).iter().any(runs_one) {
         return None;
     }
     store.exclude_inits(packages, false)

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -14,7 +14,6 @@ use super::hash::Contents;
 use super::package::{Package, crosses_a_link};
 use super::scratch::Scratch;
 use super::sharing::{Rights, Sharing};
-use super::turns::is_refused;
 use crate::sys::fs::{Access, open_beneath};
 use crate::sys::os;
 
@@ -261,6 +260,11 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// Where locks do not work, nobody is in the way.
+pub fn is_refused(attempt: Result<(), TryLockError>) -> bool {
+    matches!(attempt, Err(TryLockError::WouldBlock))
 }
 
 #[cfg(test)]

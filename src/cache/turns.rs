@@ -3,13 +3,13 @@
 //! A turn is a `flock` on a file in the cache. Its holder writes a heartbeat there while it gets on, and those
 //! who wait go on without it once that stops. So safety never rests on a turn, and nobody can be held up for good.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::package::Package;
-use super::store::Store;
-use crate::engine::{Cancelled, Pause};
+use super::store::{Store, is_refused};
+use crate::failure::{Cancelled, Pause};
 use crate::message::say;
 
 /// How long a download may stand still.
@@ -179,11 +179,6 @@ fn wait_for_download(turn: &File, package: &Package, pause: Pause) -> Result<Oth
         pause(POLL)?;
     }
     Ok(OtherJob::HasEnded)
-}
-
-/// Where locks do not work, nobody is in the way.
-pub fn is_refused(attempt: Result<(), TryLockError>) -> bool {
-    matches!(attempt, Err(TryLockError::WouldBlock))
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::meter::Meter;
 use super::{print, print_json};
 use crate::cache::hash::Contents;
-use crate::cache::holders::Holder;
+use crate::cache::holders::FileUser;
 use crate::cache::locate::CliConfig;
 use crate::cache::package::Package;
 use crate::cache::scratch::Scratch;
@@ -150,7 +150,7 @@ impl Running {
         let elsewhere = entries.iter().map(|entry| &*entry.real_path).filter(|path| !path.starts_with(&store.root));
         let roots: Vec<&Path> = elsewhere.chain([&*store.root]).collect();
         let mut folders: HashMap<PathBuf, Vec<i32>> = HashMap::new();
-        for Holder { process, file } in Holder::under(&roots) {
+        for FileUser { process, file } in FileUser::under(&roots) {
             file.ancestors().for_each(|dir| folders.entry(dir.to_owned()).or_default().push(process.pid.as_raw()));
         }
         Self { by_folder: folders, seen_at: Instant::now() }

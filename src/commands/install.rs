@@ -29,7 +29,7 @@ pub fn run(dir: &Path) -> Result<bool, Failure> {
     let names = names_to_link(dir);
     if names.is_empty() {
         let text = "found neither terraform nor tofu on PATH, so made no link; install an engine first".to_owned();
-        return Err(Failure { status: NOT_FOUND, text });
+        return Err(Failure::Error { status: NOT_FOUND, text });
     }
     let own = std::env::current_exe().context("cannot find tfleash's own path")?;
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;

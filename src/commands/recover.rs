@@ -12,8 +12,7 @@ use nix::sys::signal::Signal;
 
 use super::{print, print_json};
 use crate::config::Settings;
-use crate::engine::Cancelled;
-use crate::failure::Failure;
+use crate::failure::{Cancelled, Failure};
 use crate::host::Host;
 use crate::message;
 use crate::recover::{self, Args, Findings};

@@ -8,9 +8,10 @@ use nix::unistd::getpid;
 use serde::Serialize;
 
 use super::{print, print_json};
+use crate::cancel::STOP_SIGNAL;
 use crate::config::Settings;
 use crate::host::Host;
-use crate::job::STOP_SIGNAL;
+use crate::invocation::Subcommand;
 use crate::journal::file::Reader;
 use crate::journal::operations::InFlight;
 use crate::journal::{Run, folder, report, summary};
@@ -26,7 +27,7 @@ struct Status {
 struct Listed {
     run: String,
     state: &'static str,
-    command: String,
+    command: Subcommand,
     dir: String,
     workspace: Option<String>,
     job: Option<String>,
@@ -149,12 +150,12 @@ fn show_end(journal: &Reader) -> bool {
         print(&format!("{run}: still running after {}", span(run.started_at().elapsed().unwrap_or_default())));
         return false;
     }
-    let status = record.ended.map(|exit| format!(", status {}", exit.status())).unwrap_or_default();
-    let cause = record.cause().map(|cause| format!(" ({})", cause.text())).unwrap_or_default();
-    print(&format!("{run}: {}{cause}{status}", record.outcome().key().replace('_', " ")));
+    let status = record.status.ended.map(|exit| format!(", status {}", exit.status())).unwrap_or_default();
+    let cause = record.status.cause().map(|cause| format!(" ({})", cause.text())).unwrap_or_default();
+    print(&format!("{run}: {}{cause}{status}", record.status.outcome().key().replace('_', " ")));
     let lines = summary::lines(&record);
     lines.iter().for_each(|line| _ = print(&format!("  {line}")));
-    if Host::detect().annotates && record.is_abrupt() && record.was_abandoned {
+    if Host::detect().annotates && record.status.is_abrupt() && record.status.was_abandoned {
         summary::annotate(&lines);
     }
     if !record.is_unsettled() {

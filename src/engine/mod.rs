@@ -1,5 +1,6 @@
 //! The real `terraform` or `tofu`: finding it and starting it.
 
+pub mod output;
 mod search;
 mod trail;
 mod version;
@@ -10,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use search::{NAMES, all_on_path, installed_names, is_tfleash, search_path, stands_in_for, versioned_names};
-pub use version::{Cancelled, Pause};
 
 use crate::config::TRAIL_VARIABLE;
 use crate::failure::Failure;

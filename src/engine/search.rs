@@ -169,7 +169,10 @@ impl<'a> EngineSearch<'a> {
             (None, None) if self.skipped_self => (NOT_FOUND, "found no engine, only tfleash itself".to_owned()),
             (None, None) => (NOT_FOUND, "found no engine".to_owned()),
         };
-        Failure { status, text: format!("{what}; looked for {places}. Install one, or set TFLEASH_BINARY to its path") }
+        Failure::Error {
+            status,
+            text: format!("{what}; looked for {places}. Install one, or set TFLEASH_BINARY to its path"),
+        }
     }
 }
 

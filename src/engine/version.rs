@@ -7,13 +7,9 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::Engine;
+use crate::failure::{Cancelled, Pause};
 use crate::sys::io::set_nonblocking;
 use crate::sys::process::{self, Group, Role};
-
-pub struct Cancelled;
-
-/// A sleep that fails if the run is cancelled meanwhile.
-pub type Pause<'a> = &'a mut dyn FnMut(Duration) -> Result<(), Cancelled>;
 
 /// A pause that nothing cancels.
 pub fn sleep(length: Duration) -> Result<(), Cancelled> {

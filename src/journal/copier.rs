@@ -17,8 +17,9 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
+use super::Note;
 use super::file::{self, Reader};
-use crate::job::Event;
+
 use crate::message::say;
 use crate::sys::io::{STDERR, STDOUT, release, wait_for_input};
 use crate::sys::process::{self, Exit, Role};
@@ -84,7 +85,7 @@ impl Copier {
     /// download it as it was. The file is then left for pruning.
     pub fn settle(&mut self, journal: &Reader) {
         if self.is_on() {
-            journal.amend(&[Event::Settled]);
+            journal.amend(&[Note::Settled]);
             self.request(&journal.path);
         } else {
             journal.remove();

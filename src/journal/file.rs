@@ -9,8 +9,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::run::LATEST_MS;
-use super::{Record, Run};
-use crate::job::Event;
+use super::{Note, Record, Run};
+use crate::supervise::Event;
+
 use crate::message::debug;
 
 const VERSION: u32 = 1;
@@ -59,13 +60,14 @@ impl Writer {
         self.flush();
     }
 
-    pub fn append(&mut self, at: Duration, event: &Event) {
+    pub fn append(&mut self, at: Duration, event: &Note) {
         let at_ms = at.as_millis() as u64;
-        if !event.is_about_a_resource() || self.written + (self.pending.len() as u64) < MOST_BYTES {
+        let is_progress = matches!(event, Note::Event(Event::Output(seen)) if seen.is_about_a_resource());
+        if !is_progress || self.written + (self.pending.len() as u64) < MOST_BYTES {
             self.push(&EventLine { at_ms, event });
         } else if !self.is_full {
             self.is_full = true;
-            self.push(&EventLine { at_ms, event: &Event::Gap });
+            self.push(&EventLine { at_ms, event: &Note::Gap });
         }
     }
 
@@ -80,7 +82,7 @@ impl Writer {
             debug!("cannot write to the journal: {error}");
             // Should there be room again, this ends the line that was cut, and says that others are missing.
             self.pending.push(b'\n');
-            self.push(&EventLine { at_ms: 0, event: &Event::Gap });
+            self.push(&EventLine { at_ms: 0, event: &Note::Gap });
         }
     }
 
@@ -162,9 +164,8 @@ impl Reader {
     }
 
     /// A line that is cut, damaged or of a later release is passed over.
-    pub fn events(&self) -> impl Iterator<Item = (Duration, Event)> {
-        let parsed =
-            lines(&self.file).skip(1).filter_map(|line| serde_json::from_slice::<EventLine<Event>>(&line).ok());
+    pub fn events(&self) -> impl Iterator<Item = (Duration, Note)> {
+        let parsed = lines(&self.file).skip(1).filter_map(|line| serde_json::from_slice::<EventLine<Note>>(&line).ok());
         parsed.map(|line| (Duration::from_millis(line.at_ms.min(LATEST_MS)), line.event))
     }
 
@@ -173,17 +174,17 @@ impl Reader {
         let is_live = self.is_live();
         let mut record = Record::new(self.run.clone(), true);
         self.events().for_each(|(at, event)| record.note(at, event));
-        if !is_live && record.ended.is_none() {
-            record.note(record.last_at, Event::Vanished);
+        if !is_live && record.status.ended.is_none() {
+            record.note(record.last_at, Note::Vanished);
             if !self.run.has_whole_journal() {
-                record.note(record.last_at, Event::Gap);
+                record.note(record.last_at, Note::Gap);
             }
         }
         (record, is_live)
     }
 
     /// Adds what has been learnt since the run's death. If that fails, it is only learnt again.
-    pub fn amend(&self, events: &[Event]) {
+    pub fn amend(&self, events: &[Note]) {
         let lines: Vec<u8> = events.iter().flat_map(|event| to_line(&EventLine { at_ms: 0, event })).collect();
         if lines.is_empty() {
             return;

@@ -8,8 +8,8 @@ use nix::unistd::getpid;
 use super::file::Reader;
 use super::state::State;
 use super::{Run, neighbour};
-use crate::engine::{Cancelled, Pause};
-use crate::job::Class;
+use crate::cancel::Class;
+use crate::failure::{Cancelled, Pause};
 use crate::message::say;
 
 /// Beyond this many, the journals of settled runs are removed, oldest first.
@@ -77,7 +77,7 @@ pub fn prune(dir: &Path) {
     let mut unsettled = 0;
     for journal in paths.into_iter().filter_map(Reader::open).filter(|journal| !journal.is_live()) {
         let (record, _) = journal.record();
-        let is_over = journal.run.is_of_this_machine() || record.ended.is_some() || record.is_settled;
+        let is_over = journal.run.is_of_this_machine() || record.status.ended.is_some() || record.is_settled;
         if record.is_unsettled() {
             unsettled += 1;
         } else if excess > 0 && is_over {

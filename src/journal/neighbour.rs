@@ -11,8 +11,8 @@ use nix::unistd::getpid;
 
 use super::file::Reader;
 use super::{Birth, Run};
-use crate::engine::{Cancelled, Pause};
-use crate::job::Kind;
+use crate::cancel::Kind;
+use crate::failure::{Cancelled, Pause};
 use crate::sys::os;
 use crate::sys::process::Process;
 

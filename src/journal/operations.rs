@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use crate::job::{Operation, Progress, Verb};
+use crate::engine::output::{Operation, Progress, Verb};
 
 /// Plain output has no line for a failure, but a live operation has a heartbeat every 10 s.
 const SILENCE: Duration = Duration::from_secs(25);
@@ -81,5 +81,97 @@ impl Operations {
             }
         }
         in_flight
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::output::Observation;
+    use crate::engine::output::parser::Parser;
+
+    /// Each line comes at its second. `CANCEL` is the cancel.
+    fn in_flight(lines: &[(u64, &str)]) -> Vec<(String, &'static str)> {
+        let mut operations = Operations::default();
+        let mut is_cancelled = false;
+        for &(second, line) in lines {
+            is_cancelled |= line == "CANCEL";
+            if let Some(Observation::Operation(operation)) = Parser::default().parse(line.as_bytes()) {
+                operations.note(Duration::from_secs(second), operation, is_cancelled);
+            }
+        }
+        operations
+            .in_flight(Duration::from_secs(1000))
+            .into_iter()
+            .map(|open| (open.address, open.action.key()))
+            .collect()
+    }
+
+    #[test]
+    fn plain_lines_open_and_close_operations() {
+        let lines = [
+            (0, "\x1b[0m\x1b[1mmodule.a[\"x: Creating... \\\"y\"].pod.b[0]: Modifying... [id=secret]\x1b[0m\x1b[0m"),
+            (0, "pod.c: Creating..."),
+            (0, "pod.c (deposed object 1f2e): Destroying... [id=c]"),
+            (0, "pod.c (local-exec): pod.fake: Creating..."),
+            (0, "  pod.quoted: Creating..."),
+            (1, "pod.c: Creation complete after 1s [id=c]"),
+        ];
+        assert_eq!(
+            in_flight(&lines),
+            [(r#"module.a["x: Creating... \"y"].pod.b[0]"#.into(), "update"), ("pod.c".into(), "delete")]
+        );
+    }
+
+    #[test]
+    fn what_failed_before_the_cancel_is_not_in_flight() {
+        let json = |kind, name| {
+            format!(r#"{{"type":"apply_{kind}","hook":{{"resource":{{"addr":"pod.{name}"}},"action":"create"}}}}"#)
+        };
+        let lines = [
+            (0, &*json("start", "a")),
+            (0, &json("start", "b")),
+            (1, &json("errored", "a")),
+            (2, "CANCEL"),
+            (3, &json("errored", "b")),
+        ];
+        assert_eq!(in_flight(&lines), [("pod.b".into(), "create")]);
+        let lines =
+            [(0, "pod.a: Creating..."), (0, "pod.b: Creating..."), (30, "pod.b: Still creating... [30s elapsed]")];
+        assert_eq!(in_flight(&lines), [("pod.b".into(), "create")]);
+    }
+
+    /// OpenTofu sends one heartbeat for each operation.
+    #[test]
+    fn under_json_silence_is_no_failure() {
+        let json = |kind, name| {
+            format!(r#"{{"hook":{{"resource":{{"addr":"pod.{name}"}},"action":"create"}},"type":"apply_{kind}"}}"#)
+        };
+        let lines = [
+            (0, &*json("start", "of_42s")),
+            (0, &json("start", "of_38s")),
+            (10, &json("progress", "of_42s")),
+            (10, &json("progress", "of_38s")),
+            (38, &json("complete", "of_38s")),
+            (40, "CANCEL"),
+        ];
+        assert_eq!(in_flight(&lines), [("pod.of_42s".into(), "create")]);
+    }
+
+    #[test]
+    fn actions_can_be_in_flight() {
+        let json =
+            |kind, name| format!(r#"{{"hook":{{"action":{{"addr":"action.a.{name}"}}}},"type":"action_{kind}"}}"#);
+        let lines = [
+            (0, "\x1b[0m\x1b[1mAction started: action.a.plain (triggered by pod.a)\x1b[0m\x1b[0m"),
+            (0, "Action started: action.a.done (triggered by CLI)"),
+            (0, "Action started: action.a.failed (triggered by pod.b)"),
+            (0, &json("start", "json")),
+            (0, &json("start", "errored")),
+            (1, &json("errored", "errored")),
+            (1, "Action failed: action.a.failed (triggered by pod.b) - refused"),
+            (60, "Action complete: action.a.done (triggered by CLI)"),
+        ];
+        assert_eq!(in_flight(&lines), [("action.a.json".into(), "invoke"), ("action.a.plain".into(), "invoke")]);
     }
 }

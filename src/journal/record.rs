@@ -1,103 +1,28 @@
-//! The record of a job: a fold of its events, from which come its outcome and exit status.
+//! The record of a run: its status, what its output showed, and so what it may have left for a person to deal with.
 
-mod ending;
 mod observed;
-mod stopping;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nix::sys::signal::Signal;
-use serde::Serialize;
-
-use super::Run;
 use super::operations::{InFlight, Operations};
-use crate::failure::{FORCED, OWN_ERROR};
-use crate::job::{Cause, Class, Event, Kind, StateLock, Step, Verb};
-use crate::provider::Named;
-use crate::sys::process::Exit;
-use ending::Ending;
+use super::{Note, Run};
+use crate::engine::output::{Observation, StateLock, Verb};
+use crate::invocation::Subcommand;
+use crate::supervise::{Caller, Event, Outcome, RunStatus};
 use observed::Observed;
-pub(super) use stopping::FirstCancel;
-use stopping::Stopping;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Outcome {
-    /// The engine ended by itself, with any status.
-    Completed,
-    /// It was cancelled, and the first interrupt was enough.
-    Interrupted,
-    Forced,
-    /// Something else killed the engine, or all of tfleash.
-    Crashed,
-    NotStarted,
-}
-
-impl Outcome {
-    /// Its name in the report.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Completed => "completed",
-            Self::Interrupted => "interrupted",
-            Self::Forced => "forced",
-            Self::Crashed => "crashed",
-            Self::NotStarted => "not_started",
-        }
-    }
-}
-
-/// How an engine ended without shutting down.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Crash {
-    Signal(i32),
-    /// Of a fault of its own.
-    Aborted,
-    /// Nothing was left to see how.
-    Unseen,
-}
-
-/// Who waits for tfleash's exit status.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Caller {
-    /// The record was read from a journal, which does not say.
-    #[default]
-    Unknown,
-    /// A person or a host, with no `tfleash -- CMD` in between.
-    Outside,
-    /// A shell inside `tfleash -- CMD`.
-    ShellInScript,
-    /// Any other program inside `tfleash -- CMD`.
-    ProgramInScript,
-}
-
-/// What an install did with the plugin cache, by package.
-#[derive(Default, Serialize)]
-pub struct CacheUse {
-    pub mode: &'static str,
-    pub reused: Vec<String>,
-    pub published: Vec<String>,
-    pub unshared: Vec<String>,
-}
 
 #[derive(Default)]
 pub struct Record {
     pub run: Run,
-    pub cache: Option<CacheUse>,
-    pub caller: Caller,
+    pub status: RunStatus,
     pub has_journal: bool,
     /// `TFLEASH_JOURNAL_COPY` takes its journal off the machine.
     pub(super) is_copied: bool,
 
-    pub has_started: bool,
     /// When the output first showed that the engine was past taking its lock.
     pub working_at: Option<Duration>,
     pub operations: Operations,
     pub(super) observed: Observed,
-    pub(super) stopping: Stopping,
-    pub(super) ending: Ending,
-    /// Its caller had gone before it ended, so its last words may have had no reader.
-    pub was_abandoned: bool,
-    /// How tfleash exited.
-    pub ended: Option<Exit>,
     /// The time of its latest event.
     pub last_at: Duration,
 
@@ -111,103 +36,50 @@ pub struct Record {
 
 impl Record {
     pub fn new(run: Run, has_journal: bool) -> Self {
-        Self { run, has_journal, ..Self::default() }
+        Self { status: RunStatus::new(run.kind, Caller::Unknown), run, has_journal, ..Self::default() }
     }
 
-    pub fn note(&mut self, now: Duration, event: Event) {
+    pub fn note(&mut self, now: Duration, note: Note) {
         self.last_at = self.last_at.max(now);
-        match event {
-            Event::Started { reads_errors } => {
-                self.has_started = true;
-                self.observed.reads_errors = reads_errors;
+        match note {
+            Note::Event(Event::Output(seen)) => self.note_output(now, seen),
+            Note::Event(event) => {
+                self.observed.reads_errors |= event == Event::Started { reads_errors: true };
+                self.status.note(now, &event);
             }
+            Note::ErroredState => self.observed.errored_state = true,
+            Note::Behind(is_behind) => self.observed.is_behind = is_behind,
+            Note::Gap => self.observed.has_gap = true,
+            Note::Vanished => (self.status.ending.has_vanished, self.status.ending.at) = (true, now),
+            Note::LockProven(id) => self.proven_lock = Some(id),
+            Note::LockFreed => self.lock_was_freed = true,
+            Note::Settled => self.is_settled = true,
+            Note::Accounted(_) | Note::Differs(_) => {}
+        }
+    }
 
-            Event::Working | Event::Found { .. } | Event::Planned { .. } | Event::Announced(_) => {
+    fn note_output(&mut self, now: Duration, seen: Observation) {
+        match seen {
+            Observation::Working
+            | Observation::Found { .. }
+            | Observation::Planned { .. }
+            | Observation::Announced(_) => {
                 self.working_at.get_or_insert(now);
             }
-            Event::Operation(operation) => {
+            Observation::Operation(operation) => {
                 self.working_at.get_or_insert(now);
                 self.observed.has_operations = true;
-                self.operations.note(now, operation, self.cause().is_some());
+                self.operations.note(now, operation, self.status.cause().is_some());
             }
-            Event::BlockedBy(lock) => {
+            Observation::BlockedBy(lock) => {
                 let is_hidden = self.run.state.as_ref().is_some_and(|state| state.hides_its_holder());
                 self.observed.blocked_by = Some(if is_hidden { StateLock::default() } else { lock });
             }
-            Event::UnlockFailed => self.observed.unlock_failed = true,
-            Event::UploadFailed => self.observed.upload_failed = true,
-            Event::TooManyFiles => self.observed.too_many_files = true,
-            Event::Behind(is_behind) => self.observed.is_behind = is_behind,
-            Event::Gap => self.observed.has_gap = true,
-
-            Event::Cancelled(cancel) => {
-                self.stopping.note_cancel(now, cancel);
-                self.was_abandoned |= matches!(cancel.cause, Cause::FrontDied | Cause::ParentDied | Cause::Stop);
-            }
-            Event::Took { step, run: None, providers } => {
-                self.stopping.note_step(now, step);
-                if step != Step::Disconnect {
-                    self.add_reaped(providers);
-                }
-            }
-            Event::Took { step, run: Some(run), .. } if step.is_force() => self.stopping.forced.push(run),
-            Event::CutShort(run) => self.stopping.cut_short.push(run),
-            Event::StartedAfterCancel(run) => self.stopping.started_after.push(run),
-            Event::RefusedAfterCancel(run) if self.stopping.refused.contains(&run) => {}
-            Event::RefusedAfterCancel(run) => self.stopping.refused.push(run),
-            Event::EndedCaller(signal) => self.stopping.substitute_signal = Some(signal),
-
-            Event::ChildEnded(exit) => {
-                self.ending.child = Some(exit);
-                self.ending.at = now;
-            }
-            Event::EngineEnded(exit) => {
-                self.ending.engine = Some(exit);
-                self.ending.at = now;
-            }
-            Event::Vanished => {
-                self.ending.has_vanished = true;
-                self.ending.at = now;
-            }
-            Event::Swept(providers) => {
-                // Those that are swept before an `init` are an earlier run's.
-                self.ending.left_providers |= self.has_started && !providers.is_empty();
-                self.add_reaped(providers);
-            }
-            Event::LostOutput => {
-                self.ending.lost_output = true;
-                self.was_abandoned = true;
-            }
-            Event::KeeperDied(exit) => self.ending.keeper = Some(exit),
-            Event::ToldToQuit => self.ending.was_told_to_quit = true,
-            Event::ErroredState => self.ending.errored_state = true,
-            Event::Ended(exit) => self.ended = Some(exit),
-
-            Event::LockProven(id) => self.proven_lock = Some(id),
-            Event::LockFreed => self.lock_was_freed = true,
-            Event::Settled => self.is_settled = true,
-
-            Event::Took { .. }
-            | Event::Asked { .. }
-            | Event::HeardInterrupt
-            | Event::MissedInterrupt
-            | Event::Teardown(_)
-            | Event::Finished
-            | Event::Accounted(_)
-            | Event::Differs(_) => {}
+            Observation::UnlockFailed => self.observed.unlock_failed = true,
+            Observation::UploadFailed => self.observed.upload_failed = true,
+            Observation::TooManyFiles => self.observed.too_many_files = true,
+            Observation::HeardInterrupt | Observation::Teardown(_) | Observation::Finished => {}
         }
-    }
-
-    pub fn add_reaped(&mut self, providers: Vec<Named>) {
-        for provider in providers {
-            if !self.ending.reaped.contains(&provider) {
-                self.ending.reaped.push(provider);
-            }
-        }
-    }
-
-    pub fn cause(&self) -> Option<Cause> {
-        self.stopping.first_cancel.map(|first| first.cause)
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -215,7 +87,7 @@ impl Record {
     }
 
     pub fn was_cancelled_since(&self, moment: SystemTime) -> bool {
-        self.stopping.last_cancel_at.is_some_and(|at| self.run.started_at() + at >= moment)
+        self.status.stopping.last_cancel_at.is_some_and(|at| self.run.started_at() + at >= moment)
             || self.run.has_lost_a_process()
     }
 
@@ -227,7 +99,7 @@ impl Record {
     /// With its output read and no sign of work in it, the engine had not begun to apply.
     pub fn may_have_missed_progress(&self) -> bool {
         self.observed.has_gap
-            || (self.ending.has_vanished && self.observed.is_behind)
+            || (self.status.ending.has_vanished && self.observed.is_behind)
             || (!self.observed.has_operations && !self.run.shows_progress)
     }
 
@@ -235,89 +107,20 @@ impl Record {
         self.observed.is_behind
     }
 
-    pub(super) fn took(&self, step: Step) -> bool {
-        self.stopping.time_of(step).is_some()
-    }
-
-    pub fn is_past_grace(&self) -> bool {
-        self.stopping.steps.len() > 1
-    }
-
-    pub(super) fn was_forced(&self) -> bool {
-        let killed_script = self.run.kind == Kind::Script && self.stopping.substitute_signal == Some(Signal::SIGKILL);
-        killed_script || self.stopping.last_force().is_some()
-    }
-
-    /// SIGINT and SIGTERM are no crash: they kill an engine only before it listens, and so before it locks.
-    pub(super) fn crash(&self) -> Option<Crash> {
-        if self.ending.has_vanished && self.has_started && self.ending.child.is_none() {
-            return Some(Crash::Unseen);
-        }
-        // A shim's status is its own, such as a pipeline's 141. Providers that were left show that it is the engine's.
-        let is_engines =
-            matches!(self.run.kind, Kind::Direct(_)) || self.ending.engine.is_some() || self.ending.left_providers;
-        let signal =
-            match self.ending.engine.or(self.ending.child.filter(|_| self.stopping.substitute_signal.is_none()))? {
-                Exit::Signal(number) => number,
-                Exit::Code(code @ 129..=192) if is_engines || code == 128 + libc::SIGKILL => code - 128,
-                // 11 is the engine's status for a panic, and 2 is Go's for a fatal error or SIGQUIT.
-                Exit::Code(11) if is_engines => return Some(Crash::Aborted),
-                Exit::Code(2) if is_engines && self.two_is_no_answer() => return Some(Crash::Aborted),
-                Exit::Code(_) => return None,
-            };
-        (!matches!(signal, libc::SIGINT | libc::SIGTERM)).then_some(Crash::Signal(signal))
-    }
-
-    /// To `plan -detailed-exitcode` it means that there are changes, and that plan leaves no provider.
-    fn two_is_no_answer(&self) -> bool {
-        self.run.class() == Some(Class::Writes) || self.ending.left_providers || self.ending.was_told_to_quit
-    }
-
-    pub fn has_succeeded(&self) -> bool {
-        self.ending.status() == Some(Exit::Code(0))
-    }
-
-    pub fn outcome(&self) -> Outcome {
-        if self.ending.keeper.is_some() || self.ending.has_vanished {
-            Outcome::Crashed
-        } else if !self.has_started {
-            Outcome::NotStarted
-        } else if self.was_forced() {
-            Outcome::Forced
-        } else if self.crash().is_some() {
-            Outcome::Crashed
-        } else if self.cause().is_some() {
-            Outcome::Interrupted
-        } else {
-            Outcome::Completed
-        }
-    }
-
-    pub fn is_abrupt(&self) -> bool {
-        matches!(self.outcome(), Outcome::Forced | Outcome::Crashed)
-            || (self.stopping.deadline.is_some() && self.has_started)
-    }
-
     /// Empty after a run that ended by itself: what did not complete has failed, and the engine has said so.
     pub fn in_flight(&self) -> Vec<InFlight> {
-        if self.outcome() == Outcome::Completed { Vec::new() } else { self.operations.in_flight(self.ending.at) }
-    }
-
-    /// Whether the engine may have ended before it had saved and unlocked.
-    pub fn ended_abruptly(&self) -> bool {
-        let gave_up = self.stopping.engine_may_have_given_up(self.ending.at);
-        // The host killed a shim, and its engine had gone by the time that tfleash looked.
-        let was_hidden = matches!((self.run.kind, self.ending.child), (Kind::Shim(_), Some(Exit::Signal(_))))
-            && self.stopping.signalled_at.is_some()
-            && (self.ending.engine, self.stopping.substitute_signal) == (None, None);
-        self.crash().is_some() || gave_up || was_hidden || self.took(Step::KillGroup)
+        if self.status.outcome() == Outcome::Completed {
+            Vec::new()
+        } else {
+            self.operations.in_flight(self.status.ending.at)
+        }
     }
 
     pub fn lock_may_be_held(&self) -> bool {
-        let is_kept = self.ending.errored_state && self.run.state.as_ref().is_some_and(|state| state.is_remote());
+        let is_kept = self.observed.errored_state && self.run.state.as_ref().is_some_and(|state| state.is_remote());
         self.run.takes_lock
             && self.observed.blocked_by.is_none()
-            && (self.ended_abruptly() || self.observed.unlock_failed || is_kept)
+            && (self.status.ended_abruptly() || self.observed.unlock_failed || is_kept)
     }
 
     /// Whether such an operation was, or may have been, under way at the end.
@@ -327,7 +130,7 @@ impl Record {
 
     /// Whether the backend refused the state that the engine ended with. An upload that fails earlier only warns.
     pub fn upload_was_refused(&self) -> bool {
-        self.ending.errored_state || self.observed.upload_failed
+        self.observed.errored_state || self.observed.upload_failed
     }
 
     /// Whether objects may exist that are missing from state.
@@ -336,53 +139,19 @@ impl Record {
             return false;
         }
         let had_begun = self.observed.has_operations || self.may_have_missed_progress();
-        let lost_a_create = (self.was_forced() || self.stopping.host_hit_providers) && self.may_have_cut(Verb::Create);
-        self.upload_was_refused() || (had_begun && (self.ended_abruptly() || lost_a_create))
+        let lost_a_create =
+            (self.status.was_forced() || self.status.stopping.host_hit_providers) && self.may_have_cut(Verb::Create);
+        self.upload_was_refused() || (had_begun && (self.status.ended_abruptly() || lost_a_create))
     }
 
     /// For a lock that outlives its holder. Whether Terraform's `console` takes one depends on its version.
     pub fn may_have_left_the_lock(&self) -> bool {
-        let is_doubtful = (&*self.run.command, &*self.run.engine) == ("console", "terraform");
+        let is_doubtful = self.run.command == Subcommand::Console && self.run.engine == "terraform";
         self.lock_may_be_held() && !is_doubtful && !self.lock_was_freed && self.run.lock_outlives_it()
     }
 
     /// Whether it has left something for a person to deal with.
     pub fn is_unsettled(&self) -> bool {
         !self.is_settled && (self.may_have_lost_work() || self.may_have_left_the_lock())
-    }
-
-    /// Whether the user will see [`Self::exit`]. A job exits with its script's status and not with an inner run's,
-    /// and a step that was killed has had its status already.
-    pub(super) fn status_reaches_the_user(&self) -> bool {
-        self.caller == Caller::Outside && !self.was_abandoned
-    }
-
-    /// How tfleash is to exit, once the output has been drained.
-    pub fn exit(&self) -> Exit {
-        let signal = self.cause().map(Cause::signal);
-        let by_sigint = signal == Some(Signal::SIGINT);
-        match self.ending.keeper.or(self.ending.status()) {
-            _ if self.was_forced() || self.stopping.deadline.is_some() => Exit::Code(FORCED),
-            _ if self.ending.lost_output => Exit::Signal(libc::SIGPIPE),
-            Some(Exit::Code(0)) if !self.stopping.cut_short.is_empty() || !self.stopping.refused.is_empty() => {
-                Exit::Code(128 + signal.map_or(0, |signal| signal as i32))
-            }
-            // Its stage is gone with its keeper, and with that the providers that it has installed.
-            Some(Exit::Code(0)) if self.stopping.lost_keeper && self.run.command == "init" => Exit::Code(OWN_ERROR),
-            // The shim died of the SIGTERM that it got in place of a SIGINT. If a bash has started tfleash, that one
-            // would carry on after its own SIGINT unless its child dies of one.
-            Some(Exit::Signal(libc::SIGTERM)) if by_sigint && self.stopping.substitute_signal.is_some() => {
-                Exit::Signal(libc::SIGINT)
-            }
-            // The same goes for a shell inside a script. Any other caller gets the engine's own status: Node
-            // reports a death by signal as the code `null`, which `if (!code)` takes for success.
-            Some(Exit::Code(1..)) if by_sigint && self.caller == Caller::ShellInScript => Exit::Signal(libc::SIGINT),
-            Some(exit) => exit,
-            // Cancelled while waiting to start, it dies as an engine does that is not listening yet.
-            None => match self.cause() {
-                Some(Cause::Signal(signal)) => Exit::Signal(signal as i32),
-                _ => Exit::Signal(libc::SIGINT),
-            },
-        }
     }
 }

@@ -9,8 +9,10 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::operations::InFlight;
-use super::{CacheUse, Record, Run};
-use crate::job::{Cause, StateLock, Step};
+use super::{Record, Run};
+use crate::cancel::{Cause, Step};
+use crate::engine::output::StateLock;
+use crate::invocation::Subcommand;
 use crate::message::{json_text, say};
 use crate::provider::Named;
 use crate::sys::process::Exit;
@@ -19,8 +21,8 @@ use crate::sys::signals;
 const VERSION: u32 = 1;
 
 /// Adds the run's line to `path` in one write, so that parallel jobs can share the file.
-pub fn append(path: &Path, record: &Record, exit: Exit) {
-    let line = format!("{}{}\n", if ends_mid_line(path) { "\n" } else { "" }, json_text(&to_json(record, exit)));
+pub fn append(path: &Path, record: &Record, cache: Option<impl Serialize>, exit: Exit) {
+    let line = format!("{}{}\n", if ends_mid_line(path) { "\n" } else { "" }, json_text(&to_json(record, cache, exit)));
     // Non-blocking, in case it is a FIFO that nobody reads.
     let file = File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path);
     if let Err(error) = file.and_then(|mut file| file.write_all(line.as_bytes())) {
@@ -51,7 +53,7 @@ struct ReportLine<'a> {
     dir: &'a str,
     workspace: &'a Option<String>,
     engine: &'a str,
-    command: &'a str,
+    command: &'a Subcommand,
     started_at: String,
     duration_ms: u64,
     outcome: &'a str,
@@ -65,7 +67,7 @@ struct ReportLine<'a> {
     errored_state: bool,
     blocked_by: &'a Option<StateLock>,
     reaped: &'a [Named],
-    cache: Option<&'a CacheUse>,
+    cache: serde_json::Value,
 }
 
 #[derive(Serialize)]
@@ -80,7 +82,7 @@ impl From<&(Step, Duration)> for Taken {
     }
 }
 
-fn to_json(record: &Record, exit: Exit) -> String {
+fn to_json(record: &Record, cache: Option<impl Serialize>, exit: Exit) -> String {
     let run = &record.run;
     let (exit_code, signal) = match exit {
         Exit::Code(code) => (Some(code), None),
@@ -98,18 +100,18 @@ fn to_json(record: &Record, exit: Exit) -> String {
         command: &run.command,
         started_at: started_at(run),
         duration_ms: run.started_at().elapsed().unwrap_or_default().as_millis() as u64,
-        outcome: record.outcome().key(),
-        cause: record.cause().map(Cause::key),
+        outcome: record.status.outcome().key(),
+        cause: record.status.cause().map(Cause::key),
         exit_code,
         signal,
-        steps: record.stopping.steps.iter().map(|taken| Taken::from(&(taken.step, taken.at))).collect(),
+        steps: record.status.stopping.steps.iter().map(|taken| Taken::from(&(taken.step, taken.at))).collect(),
         in_flight: record.in_flight(),
         saw_progress: record.saw_progress(),
         lock_may_be_held: record.lock_may_be_held(),
-        errored_state: record.ending.errored_state,
+        errored_state: record.observed.errored_state,
         blocked_by: &record.observed.blocked_by,
-        reaped: &record.ending.reaped,
-        cache: record.cache.as_ref(),
+        reaped: &record.status.ending.reaped,
+        cache: serde_json::json!(cache),
     };
     // By way of a value, whose keys are sorted.
     serde_json::to_value(line).unwrap_or_default().to_string()

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::Inputs;
 use super::state::State;
-use crate::invocation::{Invocation, flag_name};
-use crate::job::{Class, Kind};
+use crate::cancel::{Class, Kind};
+use crate::invocation::{Invocation, Subcommand, flag_name};
 use crate::message::command;
 use crate::sys::os;
 use crate::sys::process::Process;
@@ -23,7 +23,7 @@ pub struct Run {
     pub id: String,
     pub job: Option<String>,
     pub kind: Kind,
-    pub command: String,
+    pub command: Subcommand,
     pub takes_lock: bool,
     /// It would print its progress where tfleash reads it.
     #[serde(default)]
@@ -112,7 +112,7 @@ impl Run {
             id: format!("{started_at_ms:x}-{}", getpid()),
             job,
             kind: Kind::Script,
-            command: "script".to_owned(),
+            command: Subcommand::Script,
             takes_lock: false,
             shows_progress: false,
             has_variables: false,
@@ -140,7 +140,7 @@ impl Run {
         let workspace = super::state::workspace(&dir, &variable);
         Self {
             kind,
-            command: invocation.command.to_owned(),
+            command: invocation.command.clone(),
             takes_lock: invocation.takes_lock(),
             // A shim may add flags, or send the output elsewhere.
             shows_progress: matches!(kind, Kind::Direct(_)) && !invocation.is_on("concise"),
@@ -183,7 +183,7 @@ impl Run {
 
     /// A command that tfleash does not know may.
     pub fn changes_objects(&self) -> bool {
-        matches!(&*self.command, "apply" | "destroy" | "unknown")
+        matches!(self.command, Subcommand::Apply | Subcommand::Destroy | Subcommand::Unknown)
     }
 
     pub fn lock_outlives_it(&self) -> bool {

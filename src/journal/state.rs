@@ -24,27 +24,47 @@ const NOT_AN_ADDRESS: [&str; 18] = [
 ];
 
 /// More settings that change from job to job and name no state, by backend. Journals of format 1 counted these.
-const INCIDENTAL: [(&str, &[&str]); 4] = [
-    ("http", &["headers"]),
-    ("s3", &["lock_tags", "state_tags", "http_proxy", "https_proxy", "no_proxy"]),
-    ("kubernetes", &["exec", "config_context_auth_info"]),
-    ("oci", &["auth", "user_ocid", "fingerprint", "private_key", "private_key_path"]),
+const INCIDENTAL: [(Backend, &[&str]); 4] = [
+    (Backend::Http, &["headers"]),
+    (Backend::S3, &["lock_tags", "state_tags", "http_proxy", "https_proxy", "no_proxy"]),
+    (Backend::Kubernetes, &["exec", "config_context_auth_info"]),
+    (Backend::Oci, &["auth", "user_ocid", "fingerprint", "private_key", "private_key_path"]),
 ];
 
 /// The variables that can stand in for a backend's address.
-const VARIABLES: [(&str, &[&str]); 6] = [
-    ("http", &["TF_HTTP_ADDRESS"]),
-    ("s3", &["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT"]),
-    ("pg", &["PG_CONN_STR", "PG_SCHEMA_NAME", "PGHOST", "PGDATABASE"]),
-    ("consul", &["CONSUL_HTTP_ADDR"]),
-    ("kubernetes", &["KUBE_HOST", "KUBE_NAMESPACE", "KUBE_CTX"]),
-    ("cloud", &["TF_CLOUD_HOSTNAME", "TF_CLOUD_ORGANIZATION"]),
+const VARIABLES: [(Backend, &[&str]); 6] = [
+    (Backend::Http, &["TF_HTTP_ADDRESS"]),
+    (Backend::S3, &["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT"]),
+    (Backend::Pg, &["PG_CONN_STR", "PG_SCHEMA_NAME", "PGHOST", "PGDATABASE"]),
+    (Backend::Consul, &["CONSUL_HTTP_ADDR"]),
+    (Backend::Kubernetes, &["KUBE_HOST", "KUBE_NAMESPACE", "KUBE_CTX"]),
+    (Backend::Cloud, &["TF_CLOUD_HOSTNAME", "TF_CLOUD_ORGANIZATION"]),
 ];
+
+/// The type of a backend. Its name is a part of a state's digest.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    Azurerm,
+    Cloud,
+    Consul,
+    Cos,
+    Gcs,
+    Http,
+    Kubernetes,
+    Local,
+    Oci,
+    Oss,
+    Pg,
+    Remote,
+    S3,
+    #[serde(untagged)]
+    Other(String),
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct State {
-    /// Such as `s3` or `local`.
-    pub backend: String,
+    pub backend: Backend,
     pub digest: String,
     /// What a journal of format 1 calls this state, if that differs and belongs to no other state.
     #[serde(skip)]
@@ -67,7 +87,7 @@ impl PartialEq for State {
 /// are hashed hides the journals that earlier releases wrote.
 #[derive(Clone)]
 struct Address<'a> {
-    backend: &'a str,
+    backend: &'a Backend,
     workspace: &'a str,
     settings: BTreeMap<&'a str, Value>,
     /// Variables by their names, and whatever else tells states apart.
@@ -75,7 +95,7 @@ struct Address<'a> {
 }
 
 impl<'a> Address<'a> {
-    fn read(backend: &'a str, config: &'a Value, workspace: &'a str, variable: Variables) -> Self {
+    fn read(backend: &'a Backend, config: &'a Value, workspace: &'a str, variable: Variables) -> Self {
         let settings = (config.as_object().into_iter().flatten())
             .filter(|(name, value)| !value.is_null() && !NOT_AN_ADDRESS.iter().any(|part| name.contains(part)))
             .map(|(name, value)| (name.as_str(), value.clone()))
@@ -126,24 +146,33 @@ impl<'a> Address<'a> {
     fn digest(&self) -> String {
         let mut parts = self.texts.clone();
         parts.extend(self.settings.iter().map(|(name, value)| (*name, value.to_string())));
-        digest(&format!("{}{}\0{}", Value::from_iter(parts), self.backend, self.workspace))
+        let backend = serde_json::json!(self.backend);
+        digest(&format!("{}{}\0{}", Value::from_iter(parts), backend.as_str().unwrap_or_default(), self.workspace))
     }
 }
 
-fn names_for(backend: &str, table: &[(&str, &'static [&'static str])]) -> impl Iterator<Item = &'static str> + use<> {
-    let names = table.iter().find_map(|(owner, names)| (*owner == backend).then_some(*names));
+fn names_for(
+    backend: &Backend,
+    table: &[(Backend, &'static [&'static str])],
+) -> impl Iterator<Item = &'static str> + use<> {
+    let names = table.iter().find_map(|(owner, names)| (owner == backend).then_some(*names));
     names.unwrap_or_default().iter().copied()
 }
 
 /// Some backends lock only if they are told to. Local state is each machine's own, and `cloud` is never asked.
-fn has_shared_lock(backend: &str, config: &Value, variable: Variables) -> bool {
+fn has_shared_lock(backend: &Backend, config: &Value, variable: Variables) -> bool {
     let is_set = |name: &str| config[name] == true || config[name].as_str().is_some_and(|text| !text.is_empty());
     match backend {
-        "http" => is_set("lock_address") || variable("TF_HTTP_LOCK_ADDRESS").is_some_and(|address| !address.is_empty()),
-        "s3" => is_set("use_lockfile") || is_set("dynamodb_table"),
-        "oss" => is_set("tablestore_table"),
-        "consul" => config["lock"] != false,
-        _ => matches!(backend, "azurerm" | "cos" | "gcs" | "kubernetes" | "oci" | "pg"),
+        Backend::Http => {
+            is_set("lock_address") || variable("TF_HTTP_LOCK_ADDRESS").is_some_and(|address| !address.is_empty())
+        }
+        Backend::S3 => is_set("use_lockfile") || is_set("dynamodb_table"),
+        Backend::Oss => is_set("tablestore_table"),
+        Backend::Consul => config["lock"] != false,
+        _ => matches!(
+            backend,
+            Backend::Azurerm | Backend::Cos | Backend::Gcs | Backend::Kubernetes | Backend::Oci | Backend::Pg
+        ),
     }
 }
 
@@ -164,25 +193,25 @@ impl State {
         // `init` leaves the backend's settings here.
         let noted = fs::read(data_dir(dir, variable).join("terraform.tfstate")).unwrap_or_default();
         let noted: Value = serde_json::from_slice(&noted).unwrap_or_default();
-        let backend = noted["backend"]["type"].as_str().unwrap_or("local");
+        let backend = &Backend::deserialize(&noted["backend"]["type"]).unwrap_or(Backend::Local);
         let config = &noted["backend"]["config"];
         let has_shared_lock = has_shared_lock(backend, config, variable);
 
         let mut former = Address::read(backend, config, workspace, variable);
         let mut address = former.clone();
         address.leave_out_what_changes();
-        if backend == "local" {
+        if *backend == Backend::Local {
             let file = file.unwrap_or_default();
             former.set_local_file(dir, file);
             address.set_local_file(dir, &local::name_of(file, dir, config, workspace));
         }
-        if backend == "kubernetes"
+        if *backend == Backend::Kubernetes
             && let Some(cluster) = kubeconfig::chosen_cluster(dir, config, variable)
         {
             address.set_cluster(cluster);
             // The former digest was the same for every cluster, so a journal that has it may be another state's.
             return Self {
-                backend: backend.to_owned(),
+                backend: backend.clone(),
                 digest: address.digest(),
                 former_digest: None,
                 has_shared_lock,
@@ -191,9 +220,9 @@ impl State {
         }
         let digest = address.digest();
         let former_digest = Some(former.digest()).filter(|former| *former != digest);
-        let local_file = (backend == "local")
+        let local_file = (*backend == Backend::Local)
             .then(|| dir.join(file.map_or_else(|| local::usual_file(config, workspace), PathBuf::from)));
-        Self { backend: backend.to_owned(), digest, former_digest, has_shared_lock, local_file }
+        Self { backend: backend.clone(), digest, former_digest, has_shared_lock, local_file }
     }
 
     /// Every digest that a journal of this state may carry, the current one first.
@@ -203,16 +232,16 @@ impl State {
 
     /// Whether its lock goes with the process that held it.
     pub fn frees_itself(&self) -> bool {
-        matches!(&*self.backend, "local" | "pg" | "consul")
+        matches!(self.backend, Backend::Local | Backend::Pg | Backend::Consul)
     }
 
     /// Whether a run that is refused the lock is shown its own record, in place of the holder's.
     pub fn hides_its_holder(&self) -> bool {
-        matches!(&*self.backend, "pg" | "cloud")
+        matches!(self.backend, Backend::Pg | Backend::Cloud)
     }
 
     /// Whether the engine keeps the lock on purpose when its upload fails.
     pub fn is_remote(&self) -> bool {
-        matches!(&*self.backend, "cloud" | "remote")
+        matches!(self.backend, Backend::Cloud | Backend::Remote)
     }
 }

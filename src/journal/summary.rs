@@ -1,76 +1,26 @@
-//! What the user is told, as a stop goes on and after an eventful run: what happened, and then what to do.
-
-use std::time::Duration;
+//! What the user is told after an eventful run: what happened, and then what to do.
 
 use nix::sys::signal::Signal;
 
+use super::Record;
 use super::operations::InFlight;
-use super::record::{Crash, FirstCancel};
-use super::{Outcome, Record};
+use crate::cancel::{Cause, Class, Step};
+use crate::engine::output::{StateLock, Verb};
 use crate::host::Host;
-use crate::job::{Cause, Class, Event, Next, StateLock, Step, Verb};
+use crate::invocation::Subcommand;
 use crate::message::{self, say, span};
 use crate::provider;
+use crate::supervise::{Crash, Outcome};
 use crate::sys::signals;
 
-/// The report lists them all.
 const LOG: [&str; 2] = ["--log", "FILE"];
+/// The report lists them all.
 const MOST_LISTED: usize = 20;
-
-/// Tells of an event as it happens.
-pub(super) fn narrate(record: &Record, now: Duration, event: &Event) {
-    let Some(FirstCancel { at: cancelled_at, cause }) = record.stopping.first_cancel else { return };
-    let name =
-        |run: &Option<String>| run.as_ref().map_or(record.run.engine.clone(), |run| format!("the engine ({run})"));
-    match event {
-        // A latecomer gets no line of its own.
-        Event::Asked { run, by_host, next } if run.is_some() || record.stopping.substitute_signal.is_none() => {
-            let asked = if *by_host { "waiting for" } else { "asked" };
-            let next = match *next {
-                Next::Force(grace) => format!("forcing in {}", span(grace)),
-                Next::Free(grace) => {
-                    format!(
-                        "a provider that is still stuck in {} is forced; the test's teardown has as long as it needs",
-                        span(grace)
-                    )
-                }
-                Next::Keypress => "press Ctrl-C again to force it".to_owned(),
-                Next::Nothing => "it has as long as it needs".to_owned(),
-            };
-            say!("{}: {asked} {} to stop; {next}", cause.text(), name(run));
-        }
-        Event::MissedInterrupt => say!("{} shows no sign of that signal; asking it to stop", record.run.engine),
-        Event::Took { step, run, providers } => {
-            let engine = name(run);
-            let providers = provider::list(providers);
-            let deed = match step {
-                Step::Interrupt => return,
-                Step::Disconnect if cause == Cause::Keyboard => format!(
-                    "cutting {providers} off from the network so that it returns, which can take 10s; \
-                     a third Ctrl-C kills it, and can lose the resource"
-                ),
-                Step::Disconnect => format!("cutting {providers} off from the network so that it returns"),
-                Step::KillProviders => format!("killing {providers}"),
-                Step::Save if record.run.class() == Some(Class::Test) => format!("leaving {engine} to its teardown"),
-                Step::Save if run.is_some() => format!("leaving {engine} time to finish"),
-                Step::Save => format!("leaving {engine} time to save its state"),
-                Step::SecondInterrupt => format!("sending {engine} a second interrupt"),
-                Step::KillGroup => format!("killing {engine} and its process group"),
-            };
-            say!("still running after {}; {deed}", span(now.saturating_sub(cancelled_at)));
-        }
-        Event::Cancelled(cancel) if cancel.cause == Cause::KeeperDied => say!("{}; carrying on", cancel.cause.text()),
-        Event::EndedCaller(signal) if record.run.class().is_some() => {
-            say!("the wrapper around {} is carrying on after the cancel; sending it {signal}", record.run.engine);
-        }
-        _ => {}
-    }
-}
 
 pub fn summarise(record: &Record, host: &Host) {
     let lines = lines(record);
     lines.iter().for_each(|line| say!("{line}"));
-    if host.annotates && record.is_abrupt() {
+    if host.annotates && record.status.is_abrupt() {
         annotate(&lines);
     }
 }
@@ -95,18 +45,18 @@ pub fn lines(record: &Record) -> Vec<String> {
 fn of_script(record: &Record) -> Vec<String> {
     let status = forced_status(record);
     let mut lines = Vec::new();
-    match record.stopping.deadline.map(Cause::text) {
-        Some(cause) if record.stopping.substitute_signal == Some(Signal::SIGKILL) => {
+    match record.status.stopping.deadline.map(Cause::text) {
+        Some(cause) if record.status.stopping.substitute_signal == Some(Signal::SIGKILL) => {
             lines.push(format!("forced stop{status}: {cause}, and the script was killed as it would not end"));
         }
-        _ if record.was_forced() => lines.extend(headline(record)),
+        _ if record.status.was_forced() => lines.extend(headline(record)),
         Some(cause) => lines.push(format!("stopped{status}: {cause}")),
         None => {}
     }
-    lines.extend(list_runs("the cancel cut short", &record.stopping.cut_short));
-    lines.extend(list_runs("refused after the cancel", &record.stopping.refused));
-    lines.extend(list_runs("started after the cancel", &record.stopping.started_after));
-    if !record.stopping.forced.is_empty() || record.stopping.last_force().is_some() {
+    lines.extend(list_runs("the cancel cut short", &record.status.stopping.cut_short));
+    lines.extend(list_runs("refused after the cancel", &record.status.stopping.refused));
+    lines.extend(list_runs("started after the cancel", &record.status.stopping.started_after));
+    if !record.status.stopping.forced.is_empty() || record.status.stopping.last_force().is_some() {
         lines.push(
             "an engine had to be forced: what it was creating may be missing from state; \
                     run `tfleash self recover --log FILE` in its directory, with this output"
@@ -126,17 +76,18 @@ fn list_runs(heading: &str, runs: &[String]) -> Vec<String> {
 
 fn of_run(record: &Record, class: Class) -> Vec<String> {
     let engine = &record.run.engine;
-    let is_eventful = record.outcome() != Outcome::Completed;
+    let is_eventful = record.status.outcome() != Outcome::Completed;
     let mut lines = Vec::from_iter(headline(record));
     let cut_a_create = record.saw_progress() && record.may_have_cut(Verb::Create);
-    if record.has_started && record.observed.blocked_by.is_none() && (record.is_abrupt() || cut_a_create) {
+    if record.status.has_started && record.observed.blocked_by.is_none() && (record.status.is_abrupt() || cut_a_create)
+    {
         lines.extend(in_flight(record, class));
         lines.extend(advice(record, class, engine));
     }
     match &record.observed.blocked_by {
         Some(lock) if is_eventful || !lock.id.is_empty() => lines.extend(of_refused_lock(record, lock)),
         _ if record.lock_may_be_held() && !record.run.lock_outlives_it() => {}
-        _ if record.lock_may_be_held() && (is_eventful || record.ending.errored_state) => {
+        _ if record.lock_may_be_held() && (is_eventful || record.observed.errored_state) => {
             let release = match record.run.changes_objects() {
                 true => record.run.recover_command(&["--unlock=ID"]),
                 false => format!("{engine} force-unlock ID"),
@@ -146,19 +97,19 @@ fn of_run(record: &Record, class: Class) -> Vec<String> {
                  once no other run is active, release it with `{release}`"
             ));
         }
-        _ if record.is_abrupt() && record.run.takes_lock && would_see_a_refused_unlock(record) => {
+        _ if record.status.is_abrupt() && record.run.takes_lock && would_see_a_refused_unlock(record) => {
             lines.push(format!("{engine} shut down in order, so the state lock should be free"));
         }
         _ => {}
     }
-    if record.ending.errored_state {
+    if record.observed.errored_state {
         lines.push(format!(
             "{engine} wrote its state to errored.tfstate in its working directory, as the backend did not take it: \
              keep that file, and run `{}` or `{engine} state push errored.tfstate` before the next apply",
             record.run.recover_command(&[])
         ));
     }
-    if record.run.command == "force-unlock" && record.has_succeeded() {
+    if record.run.command == Subcommand::ForceUnlock && record.status.has_succeeded() {
         lines.push(format!(
             "if that lock's run was an apply, what it created may be missing from state: \
              run `{}` before the next apply",
@@ -194,23 +145,23 @@ fn of_refused_lock(record: &Record, lock: &StateLock) -> Vec<String> {
 
 /// It shows only among the engine's errors, which `-json` sends to stdout and a shim may send anywhere.
 fn would_see_a_refused_unlock(record: &Record) -> bool {
-    record.observed.reads_errors && record.run.shows_progress && record.ending.keeper.is_none()
+    record.observed.reads_errors && record.run.shows_progress && record.status.ending.keeper.is_none()
 }
 
 fn forced_status(record: &Record) -> &'static str {
-    if record.status_reaches_the_user() { " (exit 124)" } else { "" }
+    if record.status.status_reaches_the_user() { " (exit 124)" } else { "" }
 }
 
 fn headline(record: &Record) -> Option<String> {
     let engine = &record.run.engine;
-    let cause = record.cause().map_or("", Cause::text);
-    let swept = match &record.ending.reaped[..] {
+    let cause = record.status.cause().map_or("", Cause::text);
+    let swept = match &record.status.ending.reaped[..] {
         [] => String::new(),
         reaped => format!("; killed the leftover {}", provider::list(reaped)),
     };
     let status = forced_status(record);
-    let last_force = record.stopping.last_force();
-    Some(match (record.outcome(), record.crash()) {
+    let last_force = record.status.stopping.last_force();
+    Some(match (record.status.outcome(), record.status.crash()) {
         (Outcome::Forced, _) => {
             let step = match last_force? {
                 Step::Disconnect => "disconnecting the providers",
@@ -220,17 +171,17 @@ fn headline(record: &Record) -> Option<String> {
             };
             format!("forced stop{status}: {cause}, and {engine} ended after {step}")
         }
-        (Outcome::NotStarted, _) if record.cause().is_none() => return None,
+        (Outcome::NotStarted, _) if record.status.cause().is_none() => return None,
         (Outcome::NotStarted, _) => format!("{cause}: {engine} was not started"),
         (_, Some(Crash::Unseen)) => format!("tfleash was killed outright while {engine} was running"),
         (_, Some(Crash::Aborted)) => format!("{engine} aborted{swept}"),
         (_, Some(Crash::Signal(number))) => format!("{engine} died of {}{swept}", signals::name(number)),
         (Outcome::Crashed, None) => format!("one of tfleash's two processes died while {engine} was not running"),
-        _ if record.stopping.deadline.is_some() => {
+        _ if record.status.stopping.deadline.is_some() => {
             format!("stopped{status}: {cause}, and {engine} ended at the first interrupt{swept}")
         }
         // Orphans that were killed before an `init` have been named already.
-        _ if swept.is_empty() || record.run.command == "init" => return None,
+        _ if swept.is_empty() || record.run.command == Subcommand::Init => return None,
         _ => format!("{engine} has ended{swept}"),
     })
 }
@@ -257,20 +208,21 @@ pub fn list_in_flight(in_flight: &[InFlight]) -> Vec<String> {
 }
 
 fn advice(record: &Record, class: Class, engine: &str) -> Vec<String> {
-    let lost_providers =
-        record.took(Step::KillProviders) || record.stopping.host_hit_providers || record.ended_abruptly();
+    let lost_providers = record.status.took(Step::KillProviders)
+        || record.status.stopping.host_hit_providers
+        || record.status.ended_abruptly();
     let mut lines = Vec::new();
-    if record.took(Step::Disconnect) && record.observed.too_many_files {
+    if record.status.took(Step::Disconnect) && record.observed.too_many_files {
         lines.push(
             "the provider's \"too many open files\" comes from being cut off, not from a limit of this machine"
                 .to_owned(),
         );
     }
     match class {
-        Class::Test if record.ended_abruptly() || record.took(Step::SecondInterrupt) => {
+        Class::Test if record.status.ended_abruptly() || record.status.took(Step::SecondInterrupt) => {
             lines.push("the teardown was cut short: look for resources that the test made, and delete them".to_owned());
         }
-        Class::Test if record.took(Step::KillProviders) => {
+        Class::Test if record.status.took(Step::KillProviders) => {
             lines.push(
                 "what the stuck call was creating is unknown to the teardown: look for it, and delete it".to_owned(),
             );
@@ -285,7 +237,7 @@ fn advice(record: &Record, class: Class, engine: &str) -> Vec<String> {
                         .to_owned(),
                 );
             }
-            if record.ended_abruptly() {
+            if record.status.ended_abruptly() {
                 lines.push(format!(
                     "{engine} may not have saved its state, so even changes that it finished may be missing from it"
                 ));
@@ -300,7 +252,7 @@ fn advice(record: &Record, class: Class, engine: &str) -> Vec<String> {
                     false => format!("run `{}` here before the next apply", record.run.recover_command(&[])),
                 });
                 lines.extend(Host::detect().is_ci().then(|| advice_for_a_lost_runner(record)));
-            } else if record.ended_abruptly()
+            } else if record.status.ended_abruptly()
                 || [Verb::Update, Verb::Delete].iter().any(|&action| record.may_have_cut(action))
             {
                 lines.push(format!("run `{engine} plan` and check these before the next apply"));

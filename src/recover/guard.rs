@@ -8,32 +8,27 @@ use anyhow::{Result, ensure};
 
 use super::address::{Nature, names, resource_type};
 use super::engine::plan::{Plan, Planned};
-use super::engine::runner::{Place, Runner};
+use super::engine::runner::{Runner, Workplace};
 use super::engine::sandbox::Sandbox;
 use super::evidence::dead_run::DeadRun;
 use super::evidence::history::{Create, History, Intent};
 use super::lock;
 use super::site::Site;
 use super::state::snapshot::Snapshot;
-use crate::engine::{Cancelled, Pause};
-use crate::failure::Failure;
-use crate::invocation::Invocation;
-use crate::job::{Change, Event};
+use crate::cancel::Change;
+use crate::failure::{Failure, Pause};
+use crate::invocation::{Invocation, Subcommand};
+use crate::journal::Note;
 use crate::journal::file::Reader;
-use crate::journal::{Outcome, Record, Run};
+use crate::journal::{Record, Run};
 use crate::message::{debug, list, say};
+use crate::supervise::Outcome;
 
 /// The dead runs on the state of a run that is about to start.
 pub struct Guard {
     dead: Vec<DeadRun>,
     /// Runs on other machines, which may be dead or still at work.
     distant: Vec<DeadRun>,
-}
-
-/// Whether a run may start.
-pub enum Clearance {
-    Given,
-    Refused(Failure),
 }
 
 /// How a state stands to one create of a dead run.
@@ -52,23 +47,17 @@ impl Guard {
         Self { dead, distant }
     }
 
-    /// Compares the state with what the dead runs made, and tells of what is left.
-    pub fn check(
-        &mut self,
-        run: &Run,
-        invoked: &Path,
-        invocation: &Invocation,
-        pause: Pause,
-    ) -> Result<Clearance, Cancelled> {
+    /// Compares the state with what the dead runs made, and tells of what is left. Fails if `run` must not start.
+    pub fn check(&mut self, run: &Run, invoked: &Path, invocation: &Invocation, pause: Pause) -> Result<(), Failure> {
         if !works_on_objects(run) {
-            return Ok(Clearance::Given);
+            return Ok(());
         }
         let recover = run.recover_command(&[]);
         if run.errored_state().is_some() {
             say!("errored.tfstate is here: it holds a state that the backend refused; run `{recover}` first");
         }
         if self.dead.is_empty() && self.distant.is_empty() {
-            return Ok(Clearance::Given);
+            return Ok(());
         }
         let site = Site::of(run.dir.clone().into(), invocation.clone());
         let runner = Runner::new(invoked, &run.engine, invocation, &mut *pause);
@@ -76,7 +65,7 @@ impl Guard {
             debug!("cannot compare the state with the dead runs: {error:#}");
             None
         });
-        runner.pause(Duration::ZERO).map_err(|_| Cancelled)?;
+        runner.pause(Duration::ZERO).map_err(|_| Failure::Cancelled)?;
         let open: Vec<&DeadRun> = self.dead.iter().filter(|dead| !is_settled(dead)).collect();
         open.iter().rev().take(3).copied().for_each(warn);
         let forget = format!("`{}` if you have dealt with it", run.recover_command(&["--forget"]));
@@ -85,17 +74,17 @@ impl Guard {
             let refusal = format!(
                 "{command} was not started, because {danger}; run `{recover}` to repair the state, or {forget}"
             );
-            return Ok(Clearance::Refused(Failure::own(refusal)));
+            return Err(Failure::own(refusal));
         }
         if !open.is_empty() {
             say!("run `{recover}` here before the next apply, or {forget}");
         }
-        Ok(Clearance::Given)
+        Ok(())
     }
 
     /// Why `run` must not start.
     fn danger<'a>(&mut self, runner: &'a Runner<'a>, run: &Run, site: &Site) -> Result<Option<String>> {
-        let place = Place { dir: Some(site.invocation.dir.clone()), env: Vec::new() };
+        let place = Workplace { dir: Some(site.invocation.dir.clone()), env: Vec::new() };
         // While the lock is held, this run is the engine's to keep waiting or to refuse, as it would be bare.
         self.distant.retain(|other| run.takes_lock && other.would_hold_the_lock(&site.state));
         if !self.distant.is_empty() && lock::read(runner, &place).is_ok_and(|lock| lock.is_none()) {
@@ -108,7 +97,7 @@ impl Guard {
         {
             let danger =
                 format!("an earlier run left the state file empty, and only {} has its objects", backup.display());
-            return Ok((run.command != "plan").then_some(danger));
+            return Ok((run.command != Subcommand::Plan).then_some(danger));
         }
         if self.dead.iter().all(|dead| dead.open_creates().next().is_none()) {
             return Ok(None);
@@ -134,12 +123,12 @@ impl Guard {
         // succeed without it.
         if works_on_objects(&record.run)
             && record.run.takes_lock
-            && (record.has_succeeded() || record.working_at.is_some())
+            && (record.status.has_succeeded() || record.working_at.is_some())
         {
             self.dead.iter_mut().for_each(DeadRun::learn_that_the_lock_was_free);
         }
         // Until the next apply, `recover` may still have something to say, such as that a replacement has vanished.
-        let has_applied = record.run.changes_objects() && record.has_succeeded();
+        let has_applied = record.run.changes_objects() && record.status.has_succeeded();
         self.dead
             .into_iter()
             .filter(|dead| is_settled(dead) && (has_applied || !dead.record.may_have_lost_work()))
@@ -153,10 +142,10 @@ fn is_settled(dead: &DeadRun) -> bool {
 }
 
 fn works_on_objects(run: &Run) -> bool {
-    matches!(&*run.command, "plan" | "apply" | "destroy" | "refresh")
+    matches!(run.command, Subcommand::Plan | Subcommand::Apply | Subcommand::Destroy | Subcommand::Refresh)
 }
 
-fn pull(runner: &Runner, place: &Place, site: &Site) -> Result<Snapshot> {
+fn pull(runner: &Runner, place: &Workplace, site: &Site) -> Result<Snapshot> {
     let bytes = match site.state_file() {
         Some(file) if file.exists() => std::fs::read(file)?,
         Some(_) => Vec::new(),
@@ -168,7 +157,7 @@ fn pull(runner: &Runner, place: &Place, site: &Site) -> Result<Snapshot> {
 /// For a destroy this is the plan that creates the `missing` objects, which has all that they depend on.
 fn plan_of<'a>(
     runner: &'a Runner<'a>,
-    place: &Place,
+    place: &Workplace,
     site: &Site,
     state: &Snapshot,
     missing: &[Missing],
@@ -232,7 +221,7 @@ fn compare(dead: &mut DeadRun, state: &Snapshot) -> Vec<Missing> {
         }
         accounted.remove(address);
     }
-    dead.learn(accounted.into_iter().cloned().map(Event::Accounted).collect());
+    dead.learn(accounted.into_iter().cloned().map(Note::Accounted).collect());
     missing
 }
 
@@ -296,7 +285,7 @@ fn warn(dead: &DeadRun) {
     if dead.record.may_have_left_the_lock() {
         left.push("it may still hold the lock".to_owned());
     }
-    let end = if dead.record.outcome() == Outcome::Crashed { "died" } else { "ended badly" };
+    let end = if dead.record.status.outcome() == Outcome::Crashed { "died" } else { "ended badly" };
     let left = if left.is_empty() { String::new() } else { format!(": {}", left.join("; ")) };
     say!("an earlier {} on this state {end} ({dead}){left}", dead.record.run.command);
 }

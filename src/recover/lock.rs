@@ -6,12 +6,13 @@ use anyhow::{Result, bail};
 use nix::unistd::geteuid;
 use serde::Serialize;
 
+use crate::engine::output::parser::Parser;
+use crate::engine::output::{Observation, StateLock};
 use crate::engine::{is_engine_name, runs_real_engine, runs_tfleash};
-use crate::job::{Event, StateLock};
-use crate::journal::progress::Parser;
+use crate::journal::Note;
 use crate::journal::state::{self, State};
 use crate::journal::{Record, Run};
-use crate::recover::engine::runner::{Place, Runner};
+use crate::recover::engine::runner::{Runner, Workplace};
 use crate::recover::evidence::dead_run::DeadRun;
 use crate::sys::os;
 use crate::sys::process::Process;
@@ -61,7 +62,7 @@ impl LockFinding {
         if state.frees_itself() || state.is_remote() {
             return Ok(Self::default());
         }
-        let Some(lock) = read(runner, &Place::default())? else { return Ok(Self::of(LockState::Free, None)) };
+        let Some(lock) = read(runner, &Workplace::default())? else { return Ok(Self::of(LockState::Free, None)) };
         Ok(match named {
             _ if lock.id.is_empty() || lock.id.starts_with('-') => {
                 Self::held(lock, "the engine shows no ID for it".to_owned())
@@ -79,10 +80,10 @@ impl LockFinding {
     pub fn release(&mut self, runner: &Runner) -> Result<()> {
         let Some(lock) = self.lock.clone().filter(|_| self.state == LockState::Dead) else { return Ok(()) };
         // The http backend releases whatever lock there is.
-        *self = match read(runner, &Place::default())? {
+        *self = match read(runner, &Workplace::default())? {
             None => Self::of(LockState::Free, None),
             Some(now) if now != lock => Self::held(now, "another run has just taken it".to_owned()),
-            Some(_) => match runner.run(&Place::default(), "force-unlock", &["-force", &lock.id])? {
+            Some(_) => match runner.run(&Workplace::default(), "force-unlock", &["-force", &lock.id])? {
                 output if output.has_succeeded => Self::of(LockState::Released, Some(lock)),
                 output => Self::held(lock, format!("the release failed: {}", output.errors().join("; "))),
             },
@@ -96,7 +97,7 @@ impl LockFinding {
             match (self.state, &self.lock) {
                 (LockState::Free | LockState::Released, _) => run.learn_that_the_lock_was_free(),
                 (_, Some(lock)) if self.owner.as_deref() == Some(run.id()) && run.record.proven_lock.is_none() => {
-                    run.learn(vec![Event::LockProven(lock.id.clone())]);
+                    run.learn(vec![Note::LockProven(lock.id.clone())]);
                 }
                 _ => {}
             }
@@ -106,12 +107,12 @@ impl LockFinding {
 
 /// An engine tells of a lock only when it is refused one. This command takes a free one for a moment, starts no
 /// provider and writes nothing.
-pub fn read(runner: &Runner, place: &Place) -> Result<Option<StateLock>> {
+pub fn read(runner: &Runner, place: &Workplace) -> Result<Option<StateLock>> {
     let output =
         runner.run(place, "untaint", &["-allow-missing", "-lock=true", "-lock-timeout=0s", "tfleash_probe.none"])?;
     let mut parser = Parser::default();
     match output.stderr.lines().find_map(|line| parser.parse(line.as_bytes())) {
-        Some(Event::BlockedBy(lock)) => Ok(Some(lock)),
+        Some(Observation::BlockedBy(lock)) => Ok(Some(lock)),
         _ if output.has_succeeded => Ok(None),
         // The engine has the same heading for any failure to lock, such as a 403.
         _ => bail!("cannot look at the state lock: {}", output.errors().join("; ")),

@@ -26,13 +26,13 @@ mod state;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use guard::{Clearance, Guard};
+pub use guard::Guard;
 pub use recovery::Confirm;
 pub use report::Findings;
 
 use crate::config::Settings;
-use crate::engine::{Engine, Pause};
-use crate::failure::Failure;
+use crate::engine::Engine;
+use crate::failure::{Failure, Pause};
 use crate::journal::Copier;
 use crate::message::count;
 use engine::runner::Runner;

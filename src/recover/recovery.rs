@@ -6,21 +6,21 @@ use anyhow::{Result, ensure};
 
 use super::Args;
 use super::engine::plan::Plan;
-use super::engine::runner::{Place, Runner};
+use super::engine::runner::{Runner, Workplace};
 use super::engine::sandbox::Sandbox;
 use super::evidence::dead_run::DeadRun;
 use super::evidence::inputs::{self, Likeness};
 use super::evidence::sources::{LogUse, Sources};
-use super::evidence::{Evidence, Fate, gaps, uncovered};
+use super::evidence::{Evidence, Resolution, gaps, uncovered};
 use super::lock::{self, LockFinding, LockState};
 use super::report::{Findings, NextStep, Wording};
 use super::restore::{self, Basis, Repair, edits};
 use super::site::Site;
 use super::state::errored::{Errored, ErroredFile};
 use super::state::snapshot::{Entry, Snapshot};
-use super::state::store::{Backend, ensure_initialised};
-use crate::job::Event;
+use super::state::store::{StateStore, ensure_initialised};
 use crate::journal::Copier;
+use crate::journal::Note;
 use crate::message::{count, list};
 
 /// Is shown what would be written, and says whether to go ahead.
@@ -63,7 +63,7 @@ impl Proposal {
 
 impl Recovery<'_> {
     pub fn run(mut self, confirm: Confirm, copier: &mut Copier) -> Result<Findings> {
-        let store = Backend::pull(self.runner, self.site)?;
+        let store = StateStore::pull(self.runner, self.site)?;
         self.examine_lock()?;
         let has_work = self.args.existing
             || !self.sources.log.is_empty()
@@ -110,7 +110,7 @@ impl Recovery<'_> {
             LockState::NotChecked => {
                 site.state.has_shared_lock
                     && !self.sources.distant.is_empty()
-                    && lock::read(self.runner, &Place::default())?.is_none()
+                    && lock::read(self.runner, &Workplace::default())?.is_none()
             }
         };
         self.findings.problems.extend(self.sources.admit_distant(site, is_free));
@@ -199,7 +199,7 @@ impl Recovery<'_> {
         let is_unchecked = likeness == Likeness::Unknown || self.sources.dead.is_empty();
         note(
             is_unchecked
-                && repair.fates.iter().any(|(_, fate)| *fate == Fate::Gone)
+                && repair.resolutions.iter().any(|(_, resolution)| *resolution == Resolution::Gone)
                 && !self.site.invocation.has_variables(),
             "the names that were looked for come from a plan with no -var or -var-file flags; if the job had any, run \
              this again with --existing, and give them after `--`",
@@ -212,7 +212,7 @@ impl Recovery<'_> {
         self.findings.lacks_variables = likeness == Likeness::LacksVariables;
     }
 
-    fn carry_out(&mut self, proposal: Proposal, store: &Backend, sandbox: &Sandbox, confirm: Confirm) -> Result<()> {
+    fn carry_out(&mut self, proposal: Proposal, store: &StateStore, sandbox: &Sandbox, confirm: Confirm) -> Result<()> {
         self.describe(&proposal);
         let has_changes = proposal.changes_the_state();
         // The dead run's lock is all that keeps other jobs from a state that is not repaired, so it stays too.
@@ -283,7 +283,7 @@ impl Recovery<'_> {
         }
     }
 
-    fn push(&mut self, proposal: &Proposal, store: &Backend) -> Result<()> {
+    fn push(&mut self, proposal: &Proposal, store: &StateStore) -> Result<()> {
         let refusal = match self.findings.lock.state {
             LockState::Dead | LockState::Held => Some("its lock is held".to_owned()),
             _ => store.push(&proposal.repair.edited.state)?,
@@ -308,8 +308,9 @@ impl Recovery<'_> {
     /// against them.
     fn account(&mut self, Proposal { repair, plan, .. }: &Proposal) {
         let addresses = |is_closed: bool| -> BTreeSet<&String> {
-            let fates = repair.fates.iter().filter(|(_, fate)| fate.closes_the_case() == is_closed);
-            fates.map(|(object, _)| &object.address).collect()
+            let resolutions =
+                repair.resolutions.iter().filter(|(_, resolution)| resolution.closes_the_case() == is_closed);
+            resolutions.map(|(object, _)| &object.address).collect()
         };
         let closed = addresses(true);
         let open = addresses(false);
@@ -319,12 +320,12 @@ impl Recovery<'_> {
             let (done, left): (Vec<&String>, Vec<&String>) =
                 own.into_iter().partition(|address| closed.contains(address) && !open.contains(address));
             let is_whole = left.is_empty();
-            run.learn(done.into_iter().cloned().map(Event::Accounted).collect());
+            run.learn(done.into_iter().cloned().map(Note::Accounted).collect());
             run.is_complete |= is_whole && self.findings.problems.is_empty();
         }
         if let Some(latest) = self.sources.dead.last_mut() {
             let new = repair.differences.iter().filter(|line| !latest.history.differences.contains(*line));
-            latest.learn(new.cloned().map(Event::Differs).collect());
+            latest.learn(new.cloned().map(Note::Differs).collect());
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 
 use crate::invocation::{Invocation, data_dir};
-use crate::journal::state::{self, State};
+use crate::journal::state::{self, Backend, State};
 
 /// Only Terragrunt knows a unit's working directory, backend and inputs, and it gives them to a hook.
 const TERRAGRUNT_RECIPE: &str = "Terragrunt runs the engine in a copy of the module, so have it run \
@@ -61,7 +61,7 @@ impl Site {
 
     /// The file of `-state=FILE`, which only the local backend heeds.
     pub fn state_file(&self) -> Option<PathBuf> {
-        let file = self.invocation.flag("state").filter(|_| self.state.backend == "local")?;
+        let file = self.invocation.flag("state").filter(|_| self.state.backend == Backend::Local)?;
         Some(self.dir.join(file))
     }
 

@@ -4,8 +4,8 @@ use nix::sys::signal::Signal::{self, *};
 use nix::unistd::{getpgrp, getpid};
 use serde::{Deserialize, Serialize};
 
+use crate::cancel::{Cause, STOP_SIGNAL, Step};
 use crate::engine::runs_tfleash;
-use crate::job::{Cause, STOP_SIGNAL, Step};
 use crate::sys::os;
 use crate::sys::process::{Exit, Group};
 use crate::sys::signals::{HAS_MARKS, Sender, by_name};
@@ -51,8 +51,8 @@ pub enum ToFront {
     /// The run with this pid has had a step of its ladder.
     Reached(i32, Step),
     ChildEnded(Exit),
-    /// The journal is to go to the disk.
-    Sync,
+    /// The listener has work that may block.
+    Errand,
     /// The group's id is free for reuse, and no longer to be signalled.
     Swept,
     /// The front is to exit in this way.

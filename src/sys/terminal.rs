@@ -112,7 +112,7 @@ impl Terminal {
 
     /// For the front, when the keeper has died, perhaps with the terminal lent. The front has to stay in the
     /// caller's group, so it lends it no more.
-    pub fn recover(&mut self, group: Group) {
+    pub fn reclaim(&mut self, group: Group) {
         (self.was_lent, self.can_lend) = (self.return_to_caller(group), false);
     }
 

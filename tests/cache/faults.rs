@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use crate::support::*;
 
 cases! {
-    Every: a_read_only_cache, a_full_cache, a_missing_cache, a_cache_on_another_filesystem, a_cache_without_flock_or_exchange,
+    Every: init_works_on_a_read_only_cache, init_works_on_a_full_cache, init_is_no_worse_than_bare_on_a_missing_cache, a_cache_on_another_filesystem, a_cache_without_flock_or_exchange,
         a_cache_shared_through_a_group;
     One: a_data_directory_with_no_room, a_data_directory_that_a_shim_chose, a_data_directory_that_is_the_cache,
         root_does_not_lock_the_owner_out,
@@ -25,7 +25,7 @@ fn with_mount(lab: &Lab, mount: &str) -> Done {
     done
 }
 
-fn a_read_only_cache(lab: &Lab) {
+fn init_works_on_a_read_only_cache(lab: &Lab) {
     lab.use_cache();
     lab.job("work", "");
     lab.bare("init").ok();
@@ -37,14 +37,14 @@ fn a_read_only_cache(lab: &Lab) {
     assert_has(&done.out(), "/work/.terraform/providers/registry.terraform.io/hashicorp/external/");
 }
 
-fn a_full_cache(lab: &Lab) {
+fn init_works_on_a_full_cache(lab: &Lab) {
     let done = with_mount(lab, "mount -t tmpfs -o size=1m none $CACHE");
     assert_eq!(done.messages().len(), 1, "{done:?}");
     assert_has(&done.err, "No space left");
     assert_eq!(lab.report()["cache"]["unshared"].as_array().unwrap().len(), 2);
 }
 
-fn a_missing_cache(lab: &Lab) {
+fn init_is_no_worse_than_bare_on_a_missing_cache(lab: &Lab) {
     assert_eq!(with_mount(lab, "rmdir $CACHE").messages().len(), 1);
     assert_eq!(packages_in(&lab.path("cache")).len(), 2);
 }

@@ -6,6 +6,6 @@ pub mod holders;
 pub mod init;
 pub mod kills;
 pub mod parallel;
-pub mod places;
 pub mod prune;
 pub mod releases;
+pub mod workspaces_and_disks;

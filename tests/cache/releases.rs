@@ -1,4 +1,4 @@
-//! Two releases on one cache at once. `TEST_OTHER_BINARY` names the other; without it, this build plays both.
+//! This build and the last release on one cache at once.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,11 @@ cases! {
 }
 
 fn releases() -> [PathBuf; 2] {
-    [tfleash(), std::env::var_os("TEST_OTHER_BINARY").map_or_else(tfleash, |it| std::path::absolute(it).unwrap())]
+    let earlier = tools().join("earlier/tfleash");
+    if !earlier.exists() {
+        ignore("there is no earlier release: `scripts/setup earlier` builds one, in a clone that has the history");
+    }
+    [tfleash(), earlier]
 }
 
 fn eight_mixed_jobs_share_a_cold_and_a_warm_cache(lab: &Lab) {

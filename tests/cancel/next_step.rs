@@ -5,9 +5,9 @@
 use crate::support::*;
 
 cases! {
-    StandIn: it_waits_when_the_steps_shell_has_died, it_waits_when_the_front_has_not_taken_its_signal,
-        it_waits_when_a_scripts_front_has_not_taken_its_signal, it_waits_when_the_shell_above_a_script_has_died,
-        it_waits_when_the_keeper_has_died, it_does_not_wait_for_a_healthy_run;
+    StandIn: the_next_step_waits_when_the_steps_shell_has_died, the_next_step_waits_when_the_front_has_not_taken_its_signal,
+        the_next_step_waits_when_a_scripts_front_has_not_taken_its_signal, the_next_step_waits_when_the_shell_above_a_script_has_died,
+        the_next_step_waits_when_the_keeper_has_died, the_next_step_does_not_wait_for_a_healthy_run;
 }
 
 const STEP: &str = "GITHUB_ACTIONS=true";
@@ -43,11 +43,11 @@ fn kill_the_shell_above(lab: &Lab, step: Cmd) {
     assert_destroy_waits(lab, &keeper);
 }
 
-fn it_waits_when_the_steps_shell_has_died(lab: &Lab) {
+fn the_next_step_waits_when_the_steps_shell_has_died(lab: &Lab) {
     kill_the_shell_above(lab, lab.shell("$TFLEASH apply; true").envs(STEP));
 }
 
-fn it_waits_when_the_shell_above_a_script_has_died(lab: &Lab) {
+fn the_next_step_waits_when_the_shell_above_a_script_has_died(lab: &Lab) {
     let line = "$TFLEASH -- bash -c 'TFLEASH_FOLLOW_PARENT=off terraform apply; true'; true";
     kill_the_shell_above(lab, lab.shell(line).envs(STEP));
 }
@@ -59,15 +59,15 @@ fn signal_the_frozen_front(lab: &Lab, step: Cmd) {
     assert_destroy_waits(lab, &step.top);
 }
 
-fn it_waits_when_the_front_has_not_taken_its_signal(lab: &Lab) {
+fn the_next_step_waits_when_the_front_has_not_taken_its_signal(lab: &Lab) {
     signal_the_frozen_front(lab, lab.wrapped("apply"));
 }
 
-fn it_waits_when_a_scripts_front_has_not_taken_its_signal(lab: &Lab) {
+fn the_next_step_waits_when_a_scripts_front_has_not_taken_its_signal(lab: &Lab) {
     signal_the_frozen_front(lab, lab.wrapped("-- bash -c").args(["terraform apply; true"]));
 }
 
-fn it_waits_when_the_keeper_has_died(lab: &Lab) {
+fn the_next_step_waits_when_the_keeper_has_died(lab: &Lab) {
     let step = lab.wrapped("apply").spawn_until("ready");
     let keeper = step.keeper();
     freeze(&step.top);
@@ -76,7 +76,7 @@ fn it_waits_when_the_keeper_has_died(lab: &Lab) {
     assert_destroy_waits(lab, &step.top);
 }
 
-fn it_does_not_wait_for_a_healthy_run(lab: &Lab) {
+fn the_next_step_does_not_wait_for_a_healthy_run(lab: &Lab) {
     let step = lab.wrapped("apply").under(["nohup"]).envs(STEP).spawn_until("ready");
     step.signal(SIGHUP);
     assert_eq!(destroy(lab).ok().messages(), [""; 0]);

@@ -1,14 +1,14 @@
-//! `tfleash -- CMD`
+//! `tfleash -- CMD` with a real engine: what a script sees of it, and how it is stopped.
 
 use crate::cancel::signals::{assert_one_graceful_stop, mid_apply};
 use crate::support::*;
 
 cases! {
     Every: an_engine_called_through_make_is_supervised;
-    One: it_stays_for_an_inner_ladder_after_the_shell_has_died, it_works_as_pid_1_on_a_read_only_root,
+    One: tfleash_stays_for_an_inner_ladder_after_the_shell_has_died, tfleash_works_as_pid_1_on_a_read_only_root,
         with_nowhere_for_links_it_says_so_and_still_waits;
     StandIn: only_installed_engines_appear, the_signal_goes_to_the_group_as_it_is, the_status_is_the_commands,
-        it_waits_for_a_background_run_and_not_for_a_daemon, its_death_stops_the_script, a_run_in_another_group_hears_the_signal,
+        tfleash_waits_for_a_background_run_and_not_for_a_daemon, tfleashs_death_stops_the_script, a_run_in_another_group_hears_the_signal,
         a_signal_to_every_process_is_not_doubled;
 }
 
@@ -27,7 +27,7 @@ fn an_engine_called_through_make_is_supervised(lab: &Lab) {
     assert_eq!(tree(&lab.path("tmp")), [""; 0], "the links are gone");
 }
 
-fn it_stays_for_an_inner_ladder_after_the_shell_has_died(lab: &Lab) {
+fn tfleash_stays_for_an_inner_ladder_after_the_shell_has_died(lab: &Lab) {
     let backend = lab.prepare("stuck");
     let line = format!("trap 'exit 9' TERM; {} apply -auto-approve & wait", lab.engine.name());
     let run = script(lab, &line).envs("TFLEASH_GRACE=1s").spawn_until("stuck");
@@ -51,7 +51,7 @@ fn on_a_read_only_root(lab: &Lab, mounts: &str) -> Done {
     done
 }
 
-fn it_works_as_pid_1_on_a_read_only_root(lab: &Lab) {
+fn tfleash_works_as_pid_1_on_a_read_only_root(lab: &Lab) {
     assert_lacks(&on_a_read_only_root(lab, "mount -t tmpfs -o noexec none /dev/shm").err, "nowhere");
     assert_eq!(lab.steps(), ["interrupt"]);
 }
@@ -93,7 +93,7 @@ fn the_status_is_the_commands(lab: &Lab) {
     lab.wrapped("--").run().expect(125);
 }
 
-fn it_waits_for_a_background_run_and_not_for_a_daemon(lab: &Lab) {
+fn tfleash_waits_for_a_background_run_and_not_for_a_daemon(lab: &Lab) {
     let engine = lab.script(
         "engine",
         "touch began; while [ -e /proc/$SHELL_PID/exe ]; do sleep 0.02; done; sleep 0.3; touch ended",
@@ -104,7 +104,7 @@ fn it_waits_for_a_background_run_and_not_for_a_daemon(lab: &Lab) {
     assert_eq!(lab.processes().iter().map(|process| &process.name).collect::<Vec<_>>(), ["sleep"]);
 }
 
-fn its_death_stops_the_script(lab: &Lab) {
+fn tfleashs_death_stops_the_script(lab: &Lab) {
     let run =
         script(lab, "terraform apply; touch went-on").env("TFLEASH_BINARY", &lab.engine.path).spawn_until("ready");
     run.signal_group(SIGKILL);

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use crate::cancel::ways::{CTRL_C, afresh};
+use crate::cancel::bare_and_wrapped::{CTRL_C, afresh};
 use crate::support::scripts::{Call, Trap, loop_over_stacks};
 use crate::support::*;
 

@@ -1,8 +1,8 @@
 //! A shim as `TFLEASH_BINARY`.
 
+use crate::cancel::bare_and_wrapped::Way::{self, Wrapped};
+use crate::cancel::bare_and_wrapped::{CTRL_C, both_ways, output, output_of_failure};
 use crate::cancel::signals::mid_apply;
-use crate::cancel::ways::Way::{self, Wrapped};
-use crate::cancel::ways::{CTRL_C, both_ways, output, output_of_failure};
 use crate::support::*;
 
 cases! {

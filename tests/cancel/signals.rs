@@ -5,10 +5,12 @@ use std::time::Duration;
 use crate::support::*;
 
 cases! {
-    Every: sigterm_to_the_pid, sigterm_to_the_group, sigterm_to_every_process, sighup, sigint_and_sigterm_together,
-        a_group_sigterm_does_not_reach_a_provider, a_daemon_survives_an_apply_and_a_graceful_cancel;
-    One: a_shim_does_not_get_to_retry_after_a_cancel, a_shim_that_does_not_exec_works_as_the_engine, an_engine_that_outlives_its_shim_is_still_stopped_in_order;
-    StandIn: a_kill_by_name_reaches_keeper_and_engine_or_neither, under_nohup_a_hang_up_is_no_cancel,
+    Every, Timed: sigterm_to_the_pid_is_one_interrupt, sigterm_to_the_group_is_one_interrupt, sigterm_to_every_process_is_one_interrupt, sighup_is_one_interrupt,
+        sigint_and_sigterm_together_are_one_interrupt, a_group_sigterm_does_not_reach_a_provider,
+        a_daemon_survives_an_apply_and_a_graceful_cancel;
+    One, Timed: a_shim_does_not_get_to_retry_after_a_cancel, a_shim_that_does_not_exec_works_as_the_engine,
+        an_engine_that_outlives_its_shim_is_still_stopped_in_order;
+    StandIn, Timed: a_kill_by_name_reaches_keeper_and_engine_or_neither, under_nohup_a_hang_up_is_no_cancel,
         a_stopped_engine_still_hears_the_cancel, an_ignored_sigint_is_still_a_cancel;
 }
 
@@ -36,17 +38,17 @@ fn is_one_graceful_stop(lab: &Lab, cause: &str, cancel: impl FnOnce(&Run)) {
     assert_eq!((&lab.report()["outcome"], &lab.report()["cause"]), (&json!("interrupted"), &json!(cause)));
 }
 
-fn sigterm_to_the_pid(lab: &Lab) {
+fn sigterm_to_the_pid_is_one_interrupt(lab: &Lab) {
     is_one_graceful_stop(lab, "SIGTERM", |run| run.signal(SIGTERM));
 }
 
-fn sigterm_to_the_group(lab: &Lab) {
+fn sigterm_to_the_group_is_one_interrupt(lab: &Lab) {
     is_one_graceful_stop(lab, "SIGTERM", |run| run.signal_group(SIGTERM));
 }
 
 /// This host kills the providers too, so the engine may end on that error before it reads its own signal, or before
 /// tfleash has taken a step.
-fn sigterm_to_every_process(lab: &Lab) {
+fn sigterm_to_every_process_is_one_interrupt(lab: &Lab) {
     let backend = lab.prepare("slow");
     let run = mid_apply(lab.wrapped("apply -auto-approve"));
     assert!(backend.is_locked());
@@ -62,11 +64,11 @@ fn sigterm_to_every_process(lab: &Lab) {
     assert_eq!((&lab.report()["outcome"], &lab.report()["cause"]), (&json!("interrupted"), &json!("SIGTERM")));
 }
 
-fn sighup(lab: &Lab) {
+fn sighup_is_one_interrupt(lab: &Lab) {
     is_one_graceful_stop(lab, "SIGHUP", |_| lab.processes().iter().for_each(|process| process.signal(SIGHUP)));
 }
 
-fn sigint_and_sigterm_together(lab: &Lab) {
+fn sigint_and_sigterm_together_are_one_interrupt(lab: &Lab) {
     is_one_graceful_stop(lab, "SIGINT", |run| {
         run.signal(SIGINT);
         std::thread::sleep(Duration::from_millis(50));

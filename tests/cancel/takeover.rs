@@ -1,13 +1,13 @@
 //! When the keeper dies, the front carries on in its place.
 
+use crate::cancel::bare_and_wrapped::Way::Wrapped;
+use crate::cancel::bare_and_wrapped::{by_path_and_by_name, output_of_failure};
 use crate::cancel::signals::{assert_one_graceful_stop, mid_apply};
-use crate::cancel::ways::Way::Wrapped;
-use crate::cancel::ways::{by_path_and_by_name, output_of_failure};
 use crate::support::*;
 
 cases! {
     Every: a_killed_keeper_costs_nothing;
-    One: nor_does_it_with_no_journal, the_engine_gets_no_second_interrupt,
+    One: a_dead_keeper_is_taken_over_with_no_journal, the_engine_gets_no_second_interrupt,
         a_stuck_run_still_climbs_its_ladder, a_script_is_still_stopped_engines_first;
     StandIn: the_backstop_is_no_second_interrupt, the_front_still_hears_the_host, the_ladder_goes_on_where_it_was,
         an_inner_run_is_not_hurried;
@@ -28,10 +28,10 @@ fn costs_nothing(lab: &Lab, env: &str) {
 fn a_killed_keeper_costs_nothing(lab: &Lab) {
     costs_nothing(lab, "");
     assert_eq!(lab.report()["in_flight"][0]["address"], "data.external.slow");
-    assert_eq!(crate::cancel::runs::journals(lab).len(), 0);
+    assert_eq!(crate::cancel::status_and_stop::journals(lab).len(), 0);
 }
 
-fn nor_does_it_with_no_journal(lab: &Lab) {
+fn a_dead_keeper_is_taken_over_with_no_journal(lab: &Lab) {
     costs_nothing(lab, "TFLEASH_JOURNAL=off");
     assert_eq!(lab.report()["saw_progress"], false);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 cases! {
-    One: a_builds_state_is_saved_before_the_pod_is_killed;
+    One, Timed: a_builds_state_is_saved_before_the_pod_is_killed;
 }
 
 /// As Coder does, it reads the engine's output, and answers SIGTERM only by waiting for its build. The state is a local

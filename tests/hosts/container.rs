@@ -11,7 +11,7 @@ use crate::support::*;
 cases! {
     One: the_image_runs_with_nothing_else_in_it, a_stop_mid_apply_saves_state_and_unlocks,
         a_script_is_supervised_on_a_read_only_root, a_budget_ends_a_stuck_run_with_state_saved,
-        it_says_when_it_has_nowhere_for_its_links, a_pending_pod_is_in_state_under_the_default_profile;
+        tfleash_says_when_it_has_nowhere_for_its_links, a_pending_pod_is_in_state_under_the_default_profile;
 }
 
 const USERS_DOCKERFILE: &str = r#"
@@ -203,7 +203,7 @@ fn a_budget_ends_a_stuck_run_with_state_saved(lab: &Lab) {
     lab.assert_nothing_left();
 }
 
-fn it_says_when_it_has_nowhere_for_its_links(lab: &Lab) {
+fn tfleash_says_when_it_has_nowhere_for_its_links(lab: &Lab) {
     let mut container = Container::of_users_image(lab);
     container.env("TMPDIR=/");
     let done = container.start(&["--", "sh", "-c", "exit 7"]).run().expect(7);

@@ -6,8 +6,8 @@ use crate::packaging::action::Job;
 use crate::support::*;
 
 cases! {
-    One: ten_pods_survive_a_cancelled_shell_step, ten_pods_survive_the_shell_recipe, ten_pods_survive_a_container_job,
-        a_programs_own_interrupt_starts_no_budget;
+    One, Timed: ten_pods_survive_a_cancelled_shell_step, ten_pods_survive_the_shell_recipe,
+        ten_pods_survive_a_container_job, a_programs_own_interrupt_starts_no_budget;
 }
 
 /// Providers are disconnected after 4 s and killed after 16 s, which spans their 10 s between polls.

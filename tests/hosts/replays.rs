@@ -6,10 +6,10 @@ use crate::support::*;
 use To::*;
 
 cases! {
-    One: github_actions, github_actions_with_the_shell_recipe, azure_pipelines, azure_pipelines_with_the_recipe,
-        gitlab_shell, gitlab_docker, gitlab_kubernetes, gitlab_kubernetes_with_the_recipe, jenkins,
-        buildkite_3, buildkite_4, systemd, docker, kubernetes_and_ecs, terragrunt, terraform_exec, old_terraform_exec, coder, tenv;
-    StandIn: the_parent_is_followed_only_where_that_is_meant, a_hosts_budget_does_not_count_from_a_deadline;
+    One, Timed: github_actions, github_actions_with_the_shell_recipe, azure_pipelines, azure_pipelines_with_the_recipe,
+        gitlab_shell, gitlab_docker, gitlab_kubernetes, gitlab_kubernetes_with_the_recipe, jenkins, buildkite_3,
+        buildkite_4, systemd, docker, kubernetes_and_ecs, terragrunt, terraform_exec, old_terraform_exec, coder, tenv;
+    StandIn, Timed: the_parent_is_followed_only_where_that_is_meant, a_hosts_budget_does_not_count_from_a_deadline;
 }
 
 #[derive(Clone, Copy, PartialEq)]

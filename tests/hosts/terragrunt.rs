@@ -4,7 +4,7 @@ use crate::support::*;
 
 cases! {
     Modern: run_all_shares_a_cache;
-    One: a_cancel_is_an_orderly_stop, it_is_supervised_inside_a_script;
+    One: a_cancel_is_an_orderly_stop, tfleash_is_supervised_inside_a_script;
 }
 
 fn terragrunt<'a>(lab: &'a Lab, args: &str) -> Cmd<'a> {
@@ -49,7 +49,7 @@ fn a_cancel_is_an_orderly_stop(lab: &Lab) {
     cancel_mid_apply(lab, terragrunt(lab, "apply -auto-approve"), |run| run.signal(SIGTERM));
 }
 
-fn it_is_supervised_inside_a_script(lab: &Lab) {
+fn tfleash_is_supervised_inside_a_script(lab: &Lab) {
     let cmd = terragrunt(lab, "apply -auto-approve").unset("TG_TF_PATH").unset("TFLEASH_BINARY");
     let cmd = cmd.env("PATH", format!("{}:/usr/bin:/bin", lab.engine.path.parent().unwrap().display()));
     cancel_mid_apply(lab, cmd.under([tfleash(), "--".into()]), |run| run.signal(SIGINT));

@@ -16,10 +16,12 @@ use crate::packaging::shipping::{assert_stops_an_apply_in_order, build};
 use crate::support::*;
 
 cases! {
-    One: it_builds_tfleash_from_its_own_checkout, a_slow_upload_is_finished_when_act_exits;
-    StandIn: it_fetches_the_release_of_its_ref_and_checks_it, it_takes_a_given_binary_whatever_its_name, it_warns_of_a_node_wrapper, it_says_what_it_lacks,
-        a_second_use_keeps_the_jobs_name, the_users_settings_win_and_stay_text, journals_go_home_if_they_can,
-        the_post_step_stops_only_its_own_jobs_runs, the_post_step_fails_no_job;
+    One, Full: the_action_builds_tfleash_from_its_own_checkout;
+    One: a_slow_upload_is_finished_when_act_exits;
+    StandIn: the_action_fetches_the_release_of_its_ref_and_checks_it, the_action_takes_a_given_binary_whatever_its_name,
+        the_action_warns_of_a_node_wrapper, the_action_says_what_it_lacks, a_second_use_keeps_the_jobs_name,
+        the_users_settings_win_and_stay_text, journals_go_home_if_they_can, the_post_step_stops_only_its_own_jobs_runs,
+        the_post_step_fails_no_job;
 }
 
 /// A job whose `tofu` is the stand-in.
@@ -28,7 +30,7 @@ fn with_stand_in(lab: &Lab) -> Job<'_> {
     Job::new(lab)
 }
 
-fn it_builds_tfleash_from_its_own_checkout(lab: &Lab) {
+fn the_action_builds_tfleash_from_its_own_checkout(lab: &Lab) {
     let job = Job::with_engine(lab);
     // The real cargo, but with its debug profile, whose dependencies the other tests have built.
     let cargo = format!("HOME=$USER_HOME PATH=$USER_PATH exec nice {:?} \"$@\" --debug", env!("CARGO"));
@@ -44,7 +46,7 @@ fn it_builds_tfleash_from_its_own_checkout(lab: &Lab) {
     assert_stops_an_apply_in_order(lab, job.step(lab.engine.name()));
 }
 
-fn it_takes_a_given_binary_whatever_its_name(lab: &Lab) {
+fn the_action_takes_a_given_binary_whatever_its_name(lab: &Lab) {
     let job = Job::new(lab);
     lab.script("engines/tofu", "echo engine \"$@\"");
     let name = "-a b'\"$(>injected)";
@@ -64,7 +66,7 @@ fn it_takes_a_given_binary_whatever_its_name(lab: &Lab) {
     assert_eq!(lab.reports().len(), 2);
 }
 
-fn it_warns_of_a_node_wrapper(lab: &Lab) {
+fn the_action_warns_of_a_node_wrapper(lab: &Lab) {
     for name in ["terraform", "tofu"] {
         lab.install(&lab.write("wrapper", "#!/usr/bin/env node\n"), format!("engines/{name}"));
         lab.script(&format!("engines/{name}-bin"), "");
@@ -74,7 +76,7 @@ fn it_warns_of_a_node_wrapper(lab: &Lab) {
     }
 }
 
-fn it_says_what_it_lacks(lab: &Lab) {
+fn the_action_says_what_it_lacks(lab: &Lab) {
     let job = Job::new(lab);
     lab.link(tool("env"), "no bash/env");
     lab.write("work/foreign", b"\x7fELF");
@@ -205,7 +207,7 @@ fn a_slow_upload_is_finished_when_act_exits(lab: &Lab) {
     assert_has(&done.out(), "): interrupted (");
 }
 
-fn it_fetches_the_release_of_its_ref_and_checks_it(lab: &Lab) {
+fn the_action_fetches_the_release_of_its_ref_and_checks_it(lab: &Lab) {
     let (server, tag) = (tiny_http::Server::http("127.0.0.1:0").unwrap(), concat!("v", env!("CARGO_PKG_VERSION")));
     let (url, site) = (format!("http://{}", server.server_addr()), lab.path("site"));
     let release = site.join("owner/tfleash/releases/download").join(tag);

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 cases! {
-    One: its_command_lines_and_settings_work, its_report_is_added_to_and_keeps_its_keys;
+    One: the_first_releases_command_lines_and_settings_work, the_first_releases_report_is_added_to_and_keeps_its_keys;
 }
 
 /// As that release wrote it.
@@ -20,7 +20,7 @@ fn assert_keeps(new: &Value, old: &Value) {
     }
 }
 
-fn its_report_is_added_to_and_keeps_its_keys(lab: &Lab) {
+fn the_first_releases_report_is_added_to_and_keeps_its_keys(lab: &Lab) {
     lab.write("report.jsonl", format!("{LINE}\n"));
     let _backend = lab.prepare("stuck");
     let run = lab.wrapped("apply -auto-approve").envs("TFLEASH_GRACE=0 TFLEASH_DISCONNECT=off").spawn_until("stuck");
@@ -32,7 +32,7 @@ fn its_report_is_added_to_and_keeps_its_keys(lab: &Lab) {
     assert!(["version", "cause", "outcome", "exit_code"].iter().all(|key| new[key] == old[key]), "{new}");
 }
 
-fn its_command_lines_and_settings_work(lab: &Lab) {
+fn the_first_releases_command_lines_and_settings_work(lab: &Lab) {
     lab.use_cache();
     lab.job("work", "");
     let settings = "TFLEASH_GRACE=3m TFLEASH_KILL_AFTER=10s TFLEASH_BUDGET=never TFLEASH_TIMEOUT=1h TFLEASH_FOLLOW_PARENT=off \

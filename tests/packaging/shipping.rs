@@ -8,8 +8,8 @@ use crate::cancel::signals::{assert_one_graceful_stop, mid_apply};
 use crate::support::*;
 
 cases! {
-    One: cargo_installs_it_from_git, cargo_installs_it_from_the_crate,
-        the_archive_holds_it_with_its_licences_and_checksum, the_static_binary_names_no_path_of_this_machine;
+    One, Full: cargo_installs_it_from_git, cargo_installs_it_from_the_crate;
+    One: the_archive_holds_it_with_its_licences_and_checksum, the_static_binary_names_no_path_of_this_machine;
     StandIn: the_jobs_budget_is_its_grace_period;
 }
 

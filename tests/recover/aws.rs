@@ -4,7 +4,7 @@ use super::undisturbed::{Stack, on_moto};
 use crate::support::*;
 
 cases! {
-    One: a_stack_that_lost_all_its_state_comes_back, with_no_record_what_has_a_name_comes_back,
+    One, Full: a_stack_that_lost_all_its_state_comes_back, with_no_record_what_has_a_name_comes_back,
         what_an_import_would_lose_or_expose_is_kept_or_named;
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::cancel::runs::{journals, runs};
+use crate::cancel::status_and_stop::{journals, runs};
 use crate::support::*;
 
 cases! {

@@ -3,13 +3,13 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::cancel::runs::{journals, runs};
+use crate::cancel::status_and_stop::{journals, runs};
 use crate::support::*;
 
 cases! {
-    One: it_is_private_and_holds_no_secret_of_the_backend;
+    One: a_journal_is_private_and_holds_no_secret_of_the_backend;
     StandIn: a_run_needs_no_home_and_no_room, damaged_journals_are_passed_over, the_number_of_journals_is_bounded,
-        a_journal_is_bounded_in_size, a_journal_of_format_1_opens_whole, its_folder_is_found_as_people_name_it, root_leaves_a_home_to_its_owner;
+        a_journal_is_bounded_in_size, a_journal_of_format_1_opens_whole, a_journals_folder_is_found_as_people_name_it, root_leaves_a_home_to_its_owner;
 }
 
 const CREATES: &str = "echo 'a.b: Creating...'; echo 'a.c: Creating...'; echo 'a.c: Creation complete after 1s [id=c]'";
@@ -20,7 +20,7 @@ fn kill_a_run(lab: &Lab, lines: &str) {
     lab.kill_everything();
 }
 
-fn it_is_private_and_holds_no_secret_of_the_backend(lab: &Lab) {
+fn a_journal_is_private_and_holds_no_secret_of_the_backend(lab: &Lab) {
     let backend = Backend::start();
     lab.module("slow", "work");
     lab.write("work/backend.tf", backend.config());
@@ -145,7 +145,7 @@ fn a_journal_of_format_1_opens_whole(lab: &Lab) {
     }
 }
 
-fn its_folder_is_found_as_people_name_it(lab: &Lab) {
+fn a_journals_folder_is_found_as_people_name_it(lab: &Lab) {
     let folder = |env: &str| {
         lab.scripted("echo Terraform v1.5.7", "self doctor --json").envs(env).run().json()["journal"]["path"].clone()
     };

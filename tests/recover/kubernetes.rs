@@ -1,6 +1,6 @@
 //! What a killed apply made on a real Kubernetes API comes back, once and unchanged.
 
-use crate::cancel::runs::runs;
+use crate::cancel::status_and_stop::runs;
 use crate::recover::dead_run::{kill_at, kill_at_the_gate};
 use crate::support::*;
 

@@ -138,12 +138,15 @@ fn a_log_that_cannot_be_used_says_why(lab: &Lab) {
         lab.wrapped("self recover --log job.log").dir(dir).run().expect(1).out()
     };
     let folded = lab.shell("fold -w 50").stream(0, File::open(lab.write("job.log", &log)).unwrap()).ok().out();
-    assert_has(&recover("folded", folded), "the log's lines are wrapped");
-    assert_has(&recover("reversed", log.lines().rev().map(|line| format!("{line}\n")).collect()), "newest line first");
-    assert_eq!(lab.read("folded/terraform.tfstate") + &lab.read("reversed/terraform.tfstate"), "");
+    assert_has(&recover("folded", folded), "of the log is masked, wrapped or cut");
+    assert_has(
+        &recover("reversed", log.lines().rev().map(|line| format!("{line}\n")).collect()),
+        "it is ambiguous which run",
+    );
+    assert_eq!(lab.read("reversed/terraform.tfstate"), "");
 
     let said = recover("masked", log.replace("a b", "***"));
-    assert_has(&said, "the log masks the address");
+    assert_has(&said, "of the log is masked, wrapped or cut");
     let unmasked: Vec<&str> = log.lines().filter(|line| !line.contains("a b")).collect();
     assert_holds_only(&lab.read("masked/terraform.tfstate"), &ids_in(&unmasked.join("\n")));
 }
@@ -235,7 +238,7 @@ fn a_masked_id_is_found_by_name_or_left_to_a_person(lab: &Lab) {
 
     let recover = format!("self recover --log dead.log --unlock={}", dead.lock_id());
     let said = lab.wrapped(&recover).envs(&dead.env).run().expect(1).out();
-    assert_has(&said, "the log masks the ID of kubernetes_config_map.generated");
+    assert_has(&said, "of the log is masked, wrapped or cut");
     assert_has(&said, "kubernetes_config_map.named: imported");
     assert_has(&said, "kubernetes_config_map.generated: was created, and was not imported");
     assert_lacks(&said, "default/");

@@ -1,6 +1,6 @@
 //! Two runs have the same state when the backend keeps it in the same place, however each of them gets there.
 
-use crate::cancel::runs::journals;
+use crate::cancel::status_and_stop::journals;
 use crate::support::*;
 
 cases! {

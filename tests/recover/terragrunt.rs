@@ -1,6 +1,6 @@
 //! The documented recipe, on a real `terragrunt run --all` that was killed.
 
-use crate::cancel::runs::runs;
+use crate::cancel::status_and_stop::runs;
 use crate::support::*;
 
 cases! {

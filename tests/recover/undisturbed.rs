@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use crate::support::*;
 
 cases! {
-    Modern: awkward_aws_types_come_back_equal, a_cluster_with_secrets_comes_back_equal, a_database_in_modules_comes_back_equal;
+    Modern, Full: awkward_aws_types_come_back_equal, a_database_in_modules_comes_back_equal;
+    Modern: a_cluster_with_secrets_comes_back_equal;
     One: a_helm_value_that_has_changed_since_is_named;
 }
 

@@ -10,8 +10,9 @@ use inits::trial::Comparison;
 use kills::Kill;
 
 cases! {
-    One: seeds_12_to_17_break_no_promise, seeds_18_to_23_break_no_promise, seeds_24_to_29_break_no_promise,
-        seeds_30_to_35_break_no_promise, four_total_kills_lose_nothing, four_inits_are_no_worse_than_bare;
+    One, Timed: seeds_12_to_17_break_no_promise, seeds_18_to_23_break_no_promise, four_total_kills_lose_nothing,
+        four_inits_are_no_worse_than_bare;
+    One, Full: seeds_24_to_29_break_no_promise, seeds_30_to_35_break_no_promise;
 }
 
 fn soak(seeds: std::ops::Range<u64>) {

@@ -1,10 +1,11 @@
 //! Listing tests, once per engine, with skips that are never passes.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::process::ExitCode;
 
-use libtest_mimic::{Completion, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 
-use super::{Engine, Lab};
+use super::{Api, Engine, Lab};
 
 #[derive(Clone, Copy)]
 pub enum Engines {
@@ -19,15 +20,52 @@ pub enum Engines {
     Every,
 }
 
-pub struct Case(pub Engines, pub &'static str, pub fn(&Lab));
+/// Where a test runs, and when.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// It mostly waits, so it starts first and the others fill that time.
+    Waits,
+    /// It costs too much for a working loop. `.ci/run` has it.
+    Slow,
+    /// It costs a minute of CPU or more, or repeats another. Only `make test-full` has it.
+    Full,
+    Usual,
+    /// It plays a host that keeps its times, so it does not share the machine with compilers and servers.
+    Timed,
+}
 
-/// `cases! { Every: a, b; StandIn: c; }` defines the file's `cases()`.
+pub struct Case {
+    pub file: &'static str,
+    pub name: &'static str,
+    pub engines: Engines,
+    pub tier: Tier,
+    pub test: fn(&Lab),
+}
+
+inventory::collect!(Case);
+
+/// `cases! { Every: a, b; StandIn, Slow: c; }` registers the file's tests, each with its [`Engines`] and any [`Tier`].
 macro_rules! cases {
-    ($($engines:ident: $($test:ident),+;)+) => {
-        pub fn cases() -> Vec<Case> {
-            vec![$($(Case(Engines::$engines, stringify!($test), $test)),+),+]
-        }
+    ($($engines:ident $(, $tier:ident)?: $($test:ident),+;)+) => {
+        $(cases!(@group $engines, [$(Tier::$tier,)? Tier::Usual][0], $($test)+);)+
     };
+    (@group $engines:ident, $tier:expr, $($test:ident)+) => {
+        $(inventory::submit!(Case { file: module_path!(), name: stringify!($test), engines: Engines::$engines, tier: $tier, test: $test });)+
+    };
+}
+
+pub fn run_all() -> ExitCode {
+    let mut cases: Vec<&Case> = inventory::iter::<Case>.into_iter().collect();
+    cases.sort_by_key(|case| (case.tier, case.file, case.name));
+    let run = |cases: &[&Case]| {
+        libtest_mimic::run(&Arguments::from_args(), cases.iter().flat_map(|case| case.trials()).collect())
+    };
+    let (most, timed) = cases.split_at(cases.partition_point(|case| case.tier != Tier::Timed));
+    let most = run(most);
+    Api::stop_shared();
+    let timed = run(timed);
+    Api::stop_shared();
+    if most.has_failed() { most.exit_code() } else { timed.exit_code() }
 }
 
 /// Under `make test-full`. Otherwise a test for several engines runs on one, and has one round.
@@ -35,58 +73,73 @@ pub fn is_full() -> bool {
     std::env::var_os("TEST_FULL").is_some()
 }
 
-/// Left to `make test-full`: each costs a minute of CPU or more, or repeats another.
-const FULL_ONLY: [&str; 11] = [
-    "awkward_aws_types_come_back_equal",
-    "a_database_in_modules_comes_back_equal",
-    "what_an_import_would_lose_or_expose_is_kept_or_named",
-    "a_recover_that_is_killed_at_each_step_leaves_the_old_state_or_the_repaired_one",
-    "cargo_installs_it_from_git",
-    "cargo_installs_it_from_the_crate",
-    "it_builds_tfleash_from_its_own_checkout",
-    "a_stack_that_lost_all_its_state_comes_back",
-    "with_no_record_what_has_a_name_comes_back",
-    "seeds_24_to_29_break_no_promise",
-    "seeds_30_to_35_break_no_promise",
-];
+struct Skip {
+    reason: String,
+    fails_in_ci: bool,
+}
 
-struct Skip(String);
-
-/// Ends the test as skipped.
+/// Ends the test as skipped, because something that `.ci/run` installs is missing.
 pub fn skip(reason: &str) -> ! {
     // The soak and the benchmark have no runner to report it.
     assert_eq!(env!("CARGO_CRATE_NAME"), "behaviour", "cannot run: {reason}");
-    resume_unwind(Box::new(Skip(reason.to_owned())))
+    resume_unwind(Box::new(Skip { reason: reason.to_owned(), fails_in_ci: true }))
+}
+
+/// The same, for what CI may lack too.
+pub fn ignore(reason: &str) -> ! {
+    resume_unwind(Box::new(Skip { reason: reason.to_owned(), fails_in_ci: false }))
 }
 
 impl Case {
-    pub fn trials(self, file: &str) -> Vec<Trial> {
-        let Self(engines, name, test) = self;
+    fn trials(&self) -> Vec<Trial> {
+        let Self { file, name, engines, tier, test } = *self;
+        let file = file.trim_start_matches("behaviour::");
         let labels = match engines {
             Engines::Every if !is_full() => Engine::labels(Engines::One),
             // The last is OpenTofu, which the other tests leave out.
             Engines::Modern if !is_full() => Vec::from_iter(Engine::labels(engines).pop()),
             _ => Engine::labels(engines),
         };
-        if !is_full() && FULL_ONLY.contains(&name) {
-            return Vec::new();
-        }
+        let self_name = name;
         let trial = |label: Option<String>| {
             let name = format!("{file}::{name}{}", label.as_ref().map(|label| format!("@{label}")).unwrap_or_default());
             Trial::ignorable_test(name, move || {
                 let outcome = catch_unwind(AssertUnwindSafe(|| {
-                    test(&Lab::new(label.as_deref().map_or_else(Engine::stand_in, Engine::real)))
+                    match tier {
+                        Tier::Full if !is_full() => ignore("it is long, or repeats another: `make test-full` runs it"),
+                        Tier::Slow if !is_full() && std::env::var_os("TEST_SLOW").is_none() => {
+                            ignore("it is slow: `make test-slow` and CI run it")
+                        }
+                        _ => {}
+                    }
+                    let mut lab = Lab::new(label.as_deref().map_or_else(Engine::stand_in, Engine::real));
+                    // The AWS provider needs its collector.
+                    lab.is_thrifty = file.starts_with("recover") && tier != Tier::Full;
+                    let _t = T(std::time::Instant::now(), format!("{file}::{}", self_name));
+                    test(&lab)
                 }));
                 match outcome.map_err(|panic| panic.downcast::<Skip>()) {
                     Ok(()) => Ok(Completion::Completed),
-                    Err(Ok(skip)) if std::env::var("CI").is_ok_and(|ci| ci == "true") => {
-                        Err(format!("cannot run: {}", skip.0).into())
+                    Err(Ok(skip)) if skip.fails_in_ci && std::env::var("CI").is_ok_and(|ci| ci == "true") => {
+                        Err(format!("cannot run: {}", skip.reason).into())
                     }
-                    Err(Ok(skip)) => Ok(Completion::ignored_with(skip.0)),
+                    Err(Ok(skip)) => Ok(Completion::ignored_with(skip.reason)),
                     Err(Err(panic)) => resume_unwind(panic),
                 }
             })
         };
         if labels.is_empty() { vec![trial(None)] } else { labels.into_iter().map(Some).map(trial).collect() }
+    }
+}
+struct T(std::time::Instant, String);
+impl Drop for T {
+    fn drop(&mut self) {
+        use std::io::Write;
+        let _ = std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open("/tmp/times")
+            .unwrap()
+            .write_all(format!("{:.1} {}\n", self.0.elapsed().as_secs_f32(), self.1).as_bytes());
     }
 }

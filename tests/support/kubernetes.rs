@@ -3,22 +3,23 @@
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Engine, Lab, repo, require_provider, tool};
 
-/// One API for all the tests that are running. It ends with its lab.
+/// It ends with its lab.
 pub struct Api(Lab);
 
+static SHARED: Mutex<Option<Arc<Api>>> = Mutex::new(None);
+
 impl Api {
+    /// One for the whole run.
     pub fn shared() -> Arc<Self> {
-        static RUNNING: Mutex<Weak<Api>> = Mutex::new(Weak::new());
-        let mut running = RUNNING.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        running.upgrade().unwrap_or_else(|| {
-            let api = Arc::new(Self::start());
-            *running = Arc::downgrade(&api);
-            api
-        })
+        SHARED.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(|| Arc::new(Self::start())).clone()
+    }
+
+    pub fn stop_shared() {
+        SHARED.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
 
     /// One that no other test uses.

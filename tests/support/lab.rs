@@ -11,6 +11,8 @@ use tempfile::TempDir;
 use super::*;
 
 pub struct Lab {
+    /// Its commands get [`THRIFT`](super::THRIFT).
+    pub is_thrifty: bool,
     pub engine: Engine,
     root: TempDir,
 }
@@ -20,7 +22,7 @@ impl Lab {
     pub fn new(engine: Engine) -> Self {
         let root =
             tempfile::Builder::new().prefix("lab").tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
-        let lab = Self { engine, root };
+        let lab = Self { engine, root, is_thrifty: false };
         for dir in ["work", "home", "tmp"] {
             lab.mkdir(dir);
         }
@@ -122,6 +124,7 @@ impl Lab {
             .env("TMPDIR", self.path("tmp"))
             .env("LAB", self.root.path())
             .env("CHECKPOINT_DISABLE", "1")
+            .envs(if self.is_thrifty { super::THRIFT } else { "" })
             .env("TF_CLI_CONFIG_FILE", self.path("config.tfrc"))
             .env("TFLEASH_BINARY", &self.engine.path)
             .env("TFLEASH_REPORT", self.path("report.jsonl"))

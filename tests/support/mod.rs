@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use backend::{Backend, Uploads};
 pub use cache::{TIME, is_whole, packages_in, tree};
-pub use case::{Case, Engines, is_full, skip};
+pub use case::{Case, Engines, Tier, ignore, is_full, run_all, skip};
 pub use kubernetes::Api;
 pub use lab::Lab;
 pub use moto::Moto;
@@ -52,3 +52,7 @@ pub fn assert_has(text: &str, part: &str) {
 pub fn assert_lacks(text: &str, part: &str) {
     assert!(!text.contains(part), "did not expect {part:?} in:\n{text}");
 }
+
+/// These save a third or more of the CPU time of an engine's run, most of which goes to starting the provider. A test of
+/// how an engine stops goes without, since they change its timing and what a provider is given.
+pub const THRIFT: &str = "TF_DISABLE_PLUGIN_TLS=1 GOGC=off GOMAXPROCS=1";

@@ -11,12 +11,12 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{install, print, print_json, reap};
-use crate::cache::holders::Holder;
+use crate::cache::holders::FileUser;
 use crate::cache::locate::CliConfig;
+use crate::cancel::{Cause, Class, Ladder, Step};
 use crate::config::{self, LONGEST, SETTINGS, Settings};
 use crate::engine::{self, Engine};
 use crate::host::Host;
-use crate::job::{Cause, Class, Ladder, Step};
 use crate::journal::{self, report::Taken};
 use crate::message::span;
 use crate::provider;
@@ -138,7 +138,7 @@ fn show_settings(found: &mut Diagnosis, settings: &Settings, engine: Option<&Eng
 fn check_engine(found: &mut Diagnosis, invoked: &Path, settings: &Settings) -> Option<Engine> {
     let engine = Engine::find(invoked, &[], settings.binary.as_deref()).inspect_err(|failure| {
         found.add("engine", "none", Value::Null);
-        found.problem(&failure.text, "install terraform or tofu, or set TFLEASH_BINARY");
+        found.problem(&failure.to_string(), "install terraform or tofu, or set TFLEASH_BINARY");
     });
     let engine = engine.ok()?;
     let version = engine.version_now().map(|version| version.line);
@@ -211,8 +211,8 @@ fn check_cache(found: &mut Diagnosis, settings: &Settings, is_opentofu: bool) {
             "give this user write access",
         );
     }
-    let holders = dir.canonicalize().map(|root| Holder::under(&[&root])).unwrap_or_default();
-    let text = holders.iter().map(Holder::to_string).collect::<Vec<_>>().join(", ");
+    let holders = dir.canonicalize().map(|root| FileUser::under(&[&root])).unwrap_or_default();
+    let text = holders.iter().map(FileUser::to_string).collect::<Vec<_>>().join(", ");
     let value: Vec<_> = holders
         .iter()
         .map(|holder| ShownHolder { pid: holder.process.pid.as_raw(), file: holder.file.to_string_lossy() })

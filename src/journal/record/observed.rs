@@ -1,6 +1,6 @@
 //! What the engine's output showed, and how much of it tfleash saw.
 
-use crate::job::StateLock;
+use crate::engine::output::StateLock;
 
 #[derive(Default)]
 pub struct Observed {
@@ -10,6 +10,8 @@ pub struct Observed {
     pub blocked_by: Option<StateLock>,
     pub unlock_failed: bool,
     pub upload_failed: bool,
+    /// The engine has written `errored.tfstate`.
+    pub errored_state: bool,
     /// An error said "too many open files", as a provider does that has been disconnected.
     pub too_many_files: bool,
     /// There was at least one progress line.

@@ -16,10 +16,10 @@ pub struct Shown {
     terraform_version: String,
     resource_changes: Vec<Planned>,
     prior_state: PriorState,
-    output_changes: BTreeMap<String, Change>,
+    output_changes: BTreeMap<String, Diff>,
     configuration: Configuration,
     relevant_attributes: Vec<Use>,
-    action_invocations: Vec<Invocation>,
+    action_invocations: Vec<PlannedAction>,
 }
 
 /// An attribute of an object from which a planned change takes a value.
@@ -32,7 +32,7 @@ struct Use {
 }
 
 #[derive(Deserialize)]
-struct Invocation {
+struct PlannedAction {
     /// Of the action.
     address: String,
 }
@@ -92,7 +92,7 @@ pub struct Planned {
     #[serde(rename = "type")]
     pub kind: String,
     pub provider_name: String,
-    pub change: Change,
+    pub change: Diff,
     module_address: Option<String>,
     name: String,
     index: Value,
@@ -101,7 +101,7 @@ pub struct Planned {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Change {
+pub struct Diff {
     actions: Vec<String>,
     /// As the provider has refreshed it.
     pub before: Value,
@@ -123,10 +123,10 @@ pub struct Plan {
     moves: BTreeMap<String, String>,
     /// The objects that are left once the plan has refreshed the state, if it did.
     surviving: BTreeSet<Slot>,
-    outputs: BTreeMap<String, Change>,
+    outputs: BTreeMap<String, Diff>,
     configuration: Configuration,
     uses: Vec<Use>,
-    invocations: Vec<Invocation>,
+    invocations: Vec<PlannedAction>,
 }
 
 impl From<Shown> for Plan {
@@ -281,7 +281,7 @@ impl Planned {
 
     /// Those to which an update gives another value. To a provider, one empty value is as good as another.
     pub fn updated_attributes(&self) -> Vec<&str> {
-        let Change { before, after, after_unknown, .. } = &self.change;
+        let Diff { before, after, after_unknown, .. } = &self.change;
         let names = fields(before).map(|(name, _)| name.as_str()).filter(|_| self.does("update"));
         names.filter(|name| has_mark(&after_unknown[name]) || !are_alike(&before[name], &after[name])).collect()
     }

@@ -14,7 +14,7 @@ use nix::sys::signal::{Signal, kill};
 use serde::Deserialize;
 
 use super::plan::{Plan, Shown};
-use crate::engine::Pause;
+use crate::failure::Pause;
 use crate::invocation::{Invocation, flag_name};
 use crate::sys::process::{self, Exit, Role};
 
@@ -30,7 +30,7 @@ pub struct Runner<'a> {
 
 /// Where a command runs.
 #[derive(Clone, Default)]
-pub struct Place {
+pub struct Workplace {
     /// For `-chdir`, under which `path.cwd` and a version manager still see the current directory.
     pub dir: Option<PathBuf>,
     pub env: Vec<(&'static str, OsString)>,
@@ -49,11 +49,11 @@ impl<'a> Runner<'a> {
     }
 
     /// `command` is such as `state pull`.
-    pub fn run(&self, place: &Place, command: &str, args: &[&str]) -> Result<Reply> {
+    pub fn run(&self, place: &Workplace, command: &str, args: &[&str]) -> Result<Reply> {
         self.run_with_input(place, command, args, &[])
     }
 
-    pub fn run_with_input(&self, place: &Place, command: &str, args: &[&str], input: &[u8]) -> Result<Reply> {
+    pub fn run_with_input(&self, place: &Workplace, command: &str, args: &[&str], input: &[u8]) -> Result<Reply> {
         let run = |variables: &[String]| {
             let mut child = self.command(place);
             // On a command line, any user could read their values.
@@ -67,13 +67,13 @@ impl<'a> Runner<'a> {
     }
 
     /// Returns stdout, and fails if the command does.
-    pub fn stdout(&self, place: &Place, command: &str, args: &[&str]) -> Result<Vec<u8>> {
+    pub fn stdout(&self, place: &Workplace, command: &str, args: &[&str]) -> Result<Vec<u8>> {
         let output = self.run(place, command, args)?;
         ensure!(output.has_succeeded, "`{} {command}` failed: {}", self.engine, output.first_error());
         Ok(output.stdout)
     }
 
-    pub fn show(&self, place: &Place, saved_plan: &Path) -> Result<Plan> {
+    pub fn show(&self, place: &Workplace, saved_plan: &Path) -> Result<Plan> {
         let json = self.stdout(place, "show", &["-json", &saved_plan.to_string_lossy()])?;
         Ok(json_in::<Shown>(&json)?.context("`show -json` printed no plan")?.into())
     }
@@ -86,7 +86,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn command(&self, place: &Place) -> Command {
+    fn command(&self, place: &Workplace) -> Command {
         let mut command = Command::new(std::env::current_exe().unwrap_or_else(|_| self.invoked.to_owned()));
         command.arg0(self.invoked).envs(place.env.iter().cloned());
         command.env("TFLEASH_JOURNAL", "off").env("TFLEASH_LOG", "quiet");

@@ -16,7 +16,7 @@ use crate::invocation::flag_name;
 use crate::journal::plan_file;
 use crate::message::say;
 use crate::recover::engine::plan::Plan;
-use crate::recover::engine::runner::{Place, Reply, Runner, is_variable};
+use crate::recover::engine::runner::{Reply, Runner, Workplace, is_variable};
 use crate::recover::site::Site;
 use crate::recover::state::snapshot::Snapshot;
 
@@ -38,7 +38,7 @@ const LEFT_OUT: [&str; 8] = [
 
 pub struct Sandbox<'a> {
     pub runner: &'a Runner<'a>,
-    pub place: Place,
+    pub place: Workplace,
     /// How many it has made.
     pub plans: usize,
     plan_flags: Vec<String>,
@@ -77,7 +77,7 @@ impl<'a> Sandbox<'a> {
         let is_kept = |flag: &&String| !is_variable(flag) && !LEFT_OUT.contains(&flag_name(flag));
         Ok(Self {
             runner,
-            place: Place { dir: Some(module.clone()), env },
+            place: Workplace { dir: Some(module.clone()), env },
             plans: 0,
             plan_flags: site.invocation.flags().iter().filter(is_kept).cloned().collect(),
             scratch,

@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::job::{Class, Event, Kind, StateLock, Verb};
+use crate::cancel::{Class, Kind};
+use crate::engine::output::{StateLock, Verb};
+use crate::invocation::Subcommand;
+use crate::journal::Note;
 use crate::journal::file::{Reader, Writer};
 use crate::journal::state::{State, digest};
-use crate::journal::{Copier, Outcome, Record, Run};
+use crate::journal::{Copier, Record, Run};
 use crate::message::{say, span};
 use crate::recover::evidence::history::{Create, History};
+use crate::supervise::{Event, Outcome};
 
 pub struct DeadRun {
     /// `None` for a run from a log that has not been saved.
@@ -53,7 +57,7 @@ impl DeadRun {
     /// For a run whose last state is the one at hand. If it ended in order, that state has all that it finished, and
     /// only the creates that its stop cut short are in doubt.
     pub fn trust_its_last_state(&mut self) {
-        if self.record.ended_abruptly() {
+        if self.record.status.ended_abruptly() {
             return;
         }
         let in_flight = self.record.in_flight().into_iter();
@@ -65,14 +69,14 @@ impl DeadRun {
         self.history.found.clear();
         self.history.planned.retain(|address, _| cut.contains(address));
         self.history.announced = None;
-        self.is_complete |= self.record.outcome() == Outcome::Completed;
+        self.is_complete |= self.record.status.outcome() == Outcome::Completed;
     }
 
     /// A run from a log. A log can be cut off anywhere, so it has a gap, and it proves nothing about a lock.
     pub fn from_log(history: History, engine: &str, state: &State, workspace: &str) -> Self {
         let run = Run {
             kind: Kind::Direct(Class::Writes),
-            command: "apply".to_owned(),
+            command: Subcommand::Apply,
             engine: engine.to_owned(),
             workspace: Some(workspace.to_owned()),
             state: Some(state.clone()),
@@ -80,7 +84,7 @@ impl DeadRun {
             ..Run::of_script(None)
         };
         let mut record = Record::new(run, false);
-        for event in events_of_log(&history).chain([Event::Vanished]) {
+        for event in events_of_log(&history).chain([Note::Vanished]) {
             record.note(Duration::ZERO, event);
         }
         Self::new(record, history)
@@ -160,7 +164,7 @@ impl DeadRun {
     }
 
     /// Keeps `events` in its journal.
-    pub fn learn(&mut self, events: Vec<Event>) {
+    pub fn learn(&mut self, events: Vec<Note>) {
         if let Some(journal) = &self.journal {
             journal.amend(&events);
         }
@@ -172,7 +176,7 @@ impl DeadRun {
 
     pub fn learn_that_the_lock_was_free(&mut self) {
         if self.record.may_have_left_the_lock() {
-            self.learn(vec![Event::LockFreed]);
+            self.learn(vec![Note::LockFreed]);
         }
     }
 
@@ -193,7 +197,7 @@ impl DeadRun {
     /// A journal from another machine that has no end does not show whether its run is dead.
     pub fn may_be_running(&self) -> bool {
         let run = &self.record.run;
-        !run.is_of_this_machine() && self.record.ended.is_none() && run.log.is_none()
+        !run.is_of_this_machine() && self.record.status.ended.is_none() && run.log.is_none()
     }
 
     /// Whether it would hold the lock of `state` if it were running. Otherwise a free lock says nothing about it.
@@ -211,8 +215,8 @@ impl DeadRun {
     }
 }
 
-fn events_of_log(history: &History) -> impl Iterator<Item = Event> {
-    [Event::Started { reads_errors: false }, Event::Gap].into_iter().chain(history.to_events())
+fn events_of_log(history: &History) -> impl Iterator<Item = Note> {
+    [Note::Event(Event::Started { reads_errors: false }), Note::Gap].into_iter().chain(history.to_events())
 }
 
 impl std::fmt::Display for DeadRun {

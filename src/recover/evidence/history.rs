@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::job::{Event, Operation, Progress, Verb};
+use crate::engine::output::{Observation, Operation, Progress, Verb};
+use crate::journal::Note;
+use crate::supervise::Event;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
@@ -59,16 +61,23 @@ impl Deletes {
 }
 
 impl History {
-    pub fn note(&mut self, event: Event) {
-        match event {
-            Event::Found { address, id } => _ = self.found.insert(address, id),
-            Event::Planned { address, replaces } => {
+    pub fn note(&mut self, note: impl Into<Note>) {
+        match note.into() {
+            Note::Event(Event::Output(seen)) => self.note_output(seen),
+            Note::Accounted(address) => _ = self.accounted.insert(address),
+            Note::Differs(line) => _ = self.differences.insert(line),
+            _ => {}
+        }
+    }
+
+    fn note_output(&mut self, seen: Observation) {
+        match seen {
+            Observation::Found { address, id } => _ = self.found.insert(address, id),
+            Observation::Planned { address, replaces } => {
                 self.planned.insert(address, if replaces { Intent::Replace } else { Intent::Add });
             }
-            Event::Announced(count) => self.announced = Some(count),
-            Event::Operation(operation) => self.note_operation(operation),
-            Event::Accounted(address) => _ = self.accounted.insert(address),
-            Event::Differs(line) => _ = self.differences.insert(line),
+            Observation::Announced(count) => self.announced = Some(count),
+            Observation::Operation(operation) => self.note_operation(operation),
             _ => {}
         }
     }
@@ -94,18 +103,18 @@ impl History {
     }
 
     /// Events from which [`Self::note`] makes this history again.
-    pub fn to_events(&self) -> Vec<Event> {
+    pub fn to_events(&self) -> Vec<Note> {
         let operation = |address: &String, action, stage, id: Option<&String>| {
             let address = address.clone();
             let id = id.cloned();
-            Event::Operation(Operation { address, action, stage, id, tells_of_failure: true })
+            Observation::Operation(Operation { address, action, stage, id, tells_of_failure: true })
         };
         let mut events = Vec::new();
-        events.extend(self.found.clone().into_iter().map(|(address, id)| Event::Found { address, id }));
+        events.extend(self.found.clone().into_iter().map(|(address, id)| Observation::Found { address, id }));
         for (address, intent) in self.planned.clone() {
-            events.push(Event::Planned { address, replaces: intent == Intent::Replace });
+            events.push(Observation::Planned { address, replaces: intent == Intent::Replace });
         }
-        events.extend(self.announced.map(Event::Announced));
+        events.extend(self.announced.map(Observation::Announced));
         for (address, deletes) in &self.deletes {
             events
                 .extend(deletes.ids.iter().map(|id| operation(address, Verb::Delete, Progress::Started, id.as_ref())));
@@ -121,9 +130,13 @@ impl History {
             events.extend((0..seen.begun).map(|_| operation(address, Verb::Invoke, Progress::Started, None)));
             events.extend((0..seen.finished).map(|_| operation(address, Verb::Invoke, Progress::Completed, None)));
         }
-        events.extend(self.differences.iter().cloned().map(Event::Differs));
-        events.extend(self.accounted.iter().cloned().map(Event::Accounted));
-        events
+        let later = self
+            .differences
+            .iter()
+            .cloned()
+            .map(Note::Differs)
+            .chain(self.accounted.iter().cloned().map(Note::Accounted));
+        events.into_iter().map(Note::from).chain(later).collect()
     }
 
     pub fn all_creates(&self) -> impl Iterator<Item = (&String, &Create)> {

@@ -56,12 +56,12 @@ pub enum Treatment {
     Restore,
     /// Another object has its address. All that can be done is to see whether its name leads to that, or to anything.
     Probe,
-    Done(Fate),
+    Done(Resolution),
 }
 
 /// What has become of an object, once the repaired state is written.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fate {
+pub enum Resolution {
     /// At this address.
     InState(String),
     Restored,
@@ -81,7 +81,7 @@ pub enum Fate {
     LostSecret(Vec<String>),
 }
 
-impl Fate {
+impl Resolution {
     /// Whether it needs no more thought.
     pub fn closes_the_case(&self) -> bool {
         matches!(self, Self::InState(_) | Self::Restored | Self::MadeAnew | Self::Gone)
@@ -228,14 +228,16 @@ impl Evidence {
                     Treatment::Restore if is_taken => Treatment::Probe,
                     step => step,
                 };
-                is_taken |= matches!(step, Treatment::Restore | Treatment::Done(Fate::InState(_)));
-                let has_no_place = matches!(step, Treatment::Probe | Treatment::Done(Fate::NotPlanned));
+                is_taken |= matches!(step, Treatment::Restore | Treatment::Done(Resolution::InState(_)));
+                let has_no_place = matches!(step, Treatment::Probe | Treatment::Done(Resolution::NotPlanned));
                 let step = match has_no_place.then(|| self.moved_to(&object, state, plan)) {
-                    Some(Some(other)) => Treatment::Done(Fate::InState(other.to_owned())),
+                    Some(Some(other)) => Treatment::Done(Resolution::InState(other.to_owned())),
                     Some(None) if !is_real && (step == Treatment::Probe || !is_targeted) => {
-                        Treatment::Done(Fate::MadeAnew)
+                        Treatment::Done(Resolution::MadeAnew)
                     }
-                    Some(None) if step == Treatment::Probe && object.was_created() => Treatment::Done(Fate::Leaked),
+                    Some(None) if step == Treatment::Probe && object.id().is_some() => {
+                        Treatment::Done(Resolution::Leaked)
+                    }
                     _ => step,
                 };
                 steps.push((object, step));
@@ -256,13 +258,13 @@ impl Evidence {
         };
         Treatment::Done(match nature {
             Nature::Secret if object.was_created() && self.may_keep_old_secret(address, state, plan) => {
-                Fate::LostSecret(state.users_of(address))
+                Resolution::LostSecret(state.users_of(address))
             }
-            _ if state.at(address).iter().any(is_stored) => Fate::InState(address.clone()),
-            Nature::Secret | Nature::Step => Fate::MadeAnew,
-            Nature::Value if !object.was_created() => Fate::MadeAnew,
-            _ if !object.was_created() && !looks_by_name => Fate::InDoubt,
-            _ if !plan.get(address).is_some_and(Planned::is_configured) => Fate::NotPlanned,
+            _ if state.at(address).iter().any(is_stored) => Resolution::InState(address.clone()),
+            Nature::Secret | Nature::Step => Resolution::MadeAnew,
+            Nature::Value if !object.was_created() => Resolution::MadeAnew,
+            _ if !object.was_created() && !looks_by_name => Resolution::InDoubt,
+            _ if !plan.get(address).is_some_and(Planned::is_configured) => Resolution::NotPlanned,
             _ if state.current(address).is_none_or(gives_way) => return Treatment::Restore,
             _ => return Treatment::Probe,
         })

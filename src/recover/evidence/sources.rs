@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::job::StateLock;
+use crate::engine::output::StateLock;
 use crate::journal::{Run, folder};
 use crate::recover::Args;
 use crate::recover::engine::plan::Plan;
 use crate::recover::evidence::dead_run::DeadRun;
 use crate::recover::evidence::history::History;
 use crate::recover::log::choose::{self, Choice, Stack};
-use crate::recover::log::{self, LoggedRun, masks};
+use crate::recover::log::{self, LoggedRun};
 use crate::recover::site::Site;
 use crate::recover::state::snapshot::Snapshot;
 
@@ -124,9 +124,6 @@ impl Sources {
         plan: &Plan,
     ) -> Result<LogUse> {
         let runs = std::mem::take(&mut self.log);
-        if let Some(flaw) = runs.iter().find_map(|run| run.flaw) {
-            return Ok(LogUse::Unclear(vec![flaw.to_string()]));
-        }
         let count = runs.len();
         let stack = Stack { dir: &site.dir, state, plan, is_targeted: site.is_targeted(), elsewhere: &self.elsewhere };
         let run = match &args.run {
@@ -143,11 +140,16 @@ impl Sources {
                 }
             },
         };
-        let masks::Unmasked { history, problems } = masks::unmask(run, state, plan);
+        let unread = run.first_unread.map(|line| {
+            format!(
+                "line {line} of the log is masked, wrapped or cut, so not all that its run did is known; give the raw \
+                 log, or look by name with --in-flight"
+            )
+        });
         // Such a run stood for one that had no log.
         self.superseded.extend(self.dead.extract_if(.., |run| run.is_known_only_by_its_lock()));
-        self.add(DeadRun::from_log(history, engine, &site.state, &site.workspace));
-        Ok(LogUse::Clear(problems))
+        self.add(DeadRun::from_log(run.into_history(), engine, &site.state, &site.workspace));
+        Ok(LogUse::Clear(unread.into_iter().collect()))
     }
 }
 

@@ -3,10 +3,10 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::LoggedRun;
+use super::masks::{is_masked, may_be};
 use crate::recover::engine::plan::Plan;
 use crate::recover::evidence::history::{Create, History};
-use crate::recover::log::LoggedRun;
-use crate::recover::log::masks::{is_masked, may_be};
 use crate::recover::state::snapshot::Snapshot;
 
 pub enum Choice {
@@ -98,7 +98,8 @@ fn describe(index: usize, run: &LoggedRun, standing: &Standing) -> String {
         Standing::MaskedUnit => "did not finish, and its unit is masked",
         Standing::OtherStack(why) => why,
     };
-    format!("  run {} (lines {} to {}) {what}", index + 1, run.first_line, run.last_line)
+    let unread = run.first_unread.map(|line| format!("; line {line} cannot be read")).unwrap_or_default();
+    format!("  run {} (lines {} to {}) {what}{unread}", index + 1, run.first_line, run.last_line)
 }
 
 impl Stack<'_> {

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::masks::{self, MASK};
+use super::is_masked;
 use super::prefix;
-use crate::job::{Event, Operation, Progress, Verb};
-use crate::journal::progress::{Parser, is_plan_heading, without_escapes};
+use crate::engine::output::parser::{Parser, is_plan_heading, without_escapes};
+use crate::engine::output::{Observation, Operation, Verb};
 
 pub enum Line {
     /// The start of a step on GitHub.
@@ -15,9 +15,9 @@ pub enum Line {
     /// Plain output has this before a plan's resources.
     PlanHeading,
     Error,
-    Event(Event),
-    /// A create or a delete whose address is masked.
-    MaskedChange,
+    Event(Observation),
+    /// It tells of a create or a delete, and is cut, wrapped or masked.
+    Unreadable,
 }
 
 pub struct PrefixedLine {
@@ -27,9 +27,12 @@ pub struct PrefixedLine {
     pub length: usize,
 }
 
+/// What follows the address in a line about a create or a delete.
+const CHANGES: [&str; 4] = ["Creating...", "Creation complete", "Destroying...", "Destruction complete"];
+
 /// `outer` is the prefix of the line whose JSON holds `text`, if there is one.
 pub fn find(outer: &str, text: &str) -> Vec<PrefixedLine> {
-    let text = masks::unify(without_escapes(text));
+    let text = without_escapes(text);
     text.split(['\r', '\n']).flat_map(|line| behind_prefix(outer, line)).collect()
 }
 
@@ -54,7 +57,11 @@ fn behind_prefix(outer: &str, line: &str) -> Vec<PrefixedLine> {
         // The end of a prefix such as `[deploy]` would pass for a part of an address.
         let begins_with_a_mark =
             text.starts_with(['[', ']', '.', '-']) || text.starts_with(|c: char| c.is_ascii_digit());
-        if let Some(line) = parse_plain(text).filter(|_| !begins_with_a_mark) {
+        // Here the address has been passed over, or the JSON did not parse.
+        let is_unreadable = (prefix.ends_with(": ") && CHANGES.iter().any(|words| text.starts_with(words)))
+            || text.starts_with(r#"{"@level":"#);
+        let line = parse_plain(text).filter(|_| !begins_with_a_mark).or(is_unreadable.then_some(Line::Unreadable));
+        if let Some(line) = line {
             return vec![PrefixedLine { prefix: format!("{outer}{prefix}"), line, length: text.len() }];
         }
     }
@@ -97,38 +104,30 @@ fn parse_json(text: &str, json: &Value) -> Option<Line> {
 }
 
 fn parse_plain(text: &str) -> Option<Line> {
-    let after_masked_address = text.strip_prefix(MASK).and_then(|rest| rest.strip_prefix(": "));
     match text {
         _ if text.starts_with("Initializing the backend...") => Some(Line::Opening),
         _ if text.starts_with("##[group]Run") => Some(Line::NewStep),
         _ if is_plan_heading(text) => Some(Line::PlanHeading),
-        _ if text.starts_with("No changes. ") => Some(Line::Event(Event::Announced(0))),
+        _ if text.starts_with("No changes. ") => Some(Line::Event(Observation::Announced(0))),
         _ if text.starts_with("Error: ") || text.starts_with("│ Error: ") => Some(Line::Error),
-        _ if after_masked_address.is_some_and(|words| words.starts_with("Creating...")) => Some(Line::MaskedChange),
-        _ => parse_event(text).map(|line| doubt_a_cut_id(line, text)),
+        // Without the end of its ID, it would pass for the create of a type that has none.
+        _ if has_cut_id(text) => parse_event(text).map(|_| Line::Unreadable),
+        _ => parse_event(text),
     }
 }
 
 fn parse_event(text: &str) -> Option<Line> {
     match Parser::default().parse(text.as_bytes())? {
-        Event::Operation(Operation { address, action, .. }) if masks::is_masked(&address) => {
-            matches!(action, Verb::Create | Verb::Delete).then_some(Line::MaskedChange)
+        Observation::Operation(Operation { address, action, .. }) if is_masked(&address) => {
+            matches!(action, Verb::Create | Verb::Delete).then_some(Line::Unreadable)
         }
-        Event::Found { address, .. } | Event::Planned { address, .. } if masks::is_masked(&address) => None,
-        event @ (Event::Announced(_) | Event::Finished) => Some(Line::Event(event)),
+        Observation::Found { address, .. } | Observation::Planned { address, .. } if is_masked(&address) => None,
+        event @ (Observation::Announced(_) | Observation::Finished) => Some(Line::Event(event)),
         event => event.is_about_a_resource().then_some(Line::Event(event)),
     }
 }
 
-/// A log can end in the middle of an ID. That create must not pass for one of a type that has no ID.
-fn doubt_a_cut_id(mut line: Line, text: &str) -> Line {
-    let is_cut = text
-        .rsplit_once(": Creation complete after ")
-        .is_some_and(|(_, rest)| rest.contains('[') && !rest.trim_end().ends_with(']'));
-    if let Line::Event(Event::Operation(Operation { stage: stage @ Progress::Completed, .. })) = &mut line
-        && is_cut
-    {
-        *stage = Progress::Heartbeat;
-    }
-    line
+fn has_cut_id(text: &str) -> bool {
+    let after_words = text.rsplit_once(": Creation complete after ").map(|(_, rest)| rest.trim_end());
+    after_words.is_some_and(|rest| rest.contains('[') && !rest.ends_with(']'))
 }

@@ -1,9 +1,10 @@
 //! A job's log, as people download or paste it, split into the engine's runs.
+//!
+//! What cannot be read is unknown: a line that is masked, wrapped or cut says nothing, and the first of them is shown.
 
 pub mod choose;
-mod flaws;
 mod lines;
-pub mod masks;
+mod masks;
 mod prefix;
 
 use std::collections::BTreeMap;
@@ -14,12 +15,12 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use memchr::memmem::{self, Finder};
+use memchr::memmem::Finder;
 
-use crate::job::{Event, Operation, Progress, Verb};
+use crate::engine::output::{Observation, Operation, Progress, Verb};
 use crate::recover::evidence::history::{Create, History};
-use flaws::{Direction, Flaw};
 use lines::{Line, PrefixedLine};
+use masks::is_masked;
 
 const LONGEST_LINE: u64 = 64 << 10;
 /// These bound the memory, counting each line that is kept as its length and 100 bytes.
@@ -37,7 +38,7 @@ static MARKS: LazyLock<[Finder; 10]> = LazyLock::new(|| {
         " to add, ",
         "Error: ",
         "\"type",
-        "[id=",
+        "\"@level",
         "##[group]Run",
     ]
     .map(Finder::new)
@@ -53,16 +54,12 @@ pub struct LoggedRun {
     pub unit: Option<String>,
     /// It has said that its apply is complete.
     pub has_finished: bool,
-    /// The line of the first create or delete whose address is masked. Its history has none of those.
-    pub first_masked_change: Option<u64>,
-    /// Of the whole log, which then reads as this one run, with no history.
-    pub flaw: Option<Flaw>,
+    /// The first of its lines that has a mask in an ID, or cannot be read at all.
+    pub first_unread: Option<u64>,
     /// It has begun to show a plan, as the apply of a saved one does not.
     has_planned: bool,
     has_applied: bool,
     has_failed: bool,
-    /// It has shown the start of a create, and then its end.
-    has_run_forwards: bool,
     /// What it is counted as against [`MOST_BYTES`].
     bytes: usize,
 }
@@ -74,36 +71,19 @@ impl LoggedRun {
     }
 
     pub fn has_changes(&self) -> bool {
-        self.history.has_changes() || self.first_masked_change.is_some()
+        self.history.has_changes() || self.first_unread.is_some()
     }
 
-    fn last_create(&self, address: &str) -> Option<&Create> {
-        self.history.creates.get(address)?.last()
-    }
-
-    /// Counts what `line`, coming next, shows of the way in which the log runs.
-    fn note_direction(&mut self, line: &Line, direction: &mut Direction) {
-        match line {
-            Line::Event(Event::Operation(Operation { address, action: Verb::Create, stage, .. })) => {
-                match (self.last_create(address), stage) {
-                    (Some(Create::Begun), Progress::Completed) => {
-                        self.has_run_forwards = true;
-                        direction.forwards += 1;
-                    }
-                    (Some(Create::Finished(_)), Progress::Started) if !self.has_run_forwards => {
-                        direction.backwards += 1
-                    }
-                    _ => {}
-                }
+    /// An object whose ID is masked counts as one whose ID was not printed.
+    pub fn into_history(self) -> History {
+        let mut history = self.history;
+        history.found.retain(|_, id| !is_masked(id));
+        for create in history.creates.values_mut().flatten() {
+            if let Create::Finished(id) = create {
+                id.take_if(|id| is_masked(id));
             }
-            // A plan's sum comes after its resources.
-            Line::Event(Event::Planned { .. })
-                if self.history.planned.is_empty() && self.history.announced > Some(0) =>
-            {
-                direction.backwards += 1;
-            }
-            _ => {}
         }
+        history
     }
 
     /// Whether `line` can only be the next run's.
@@ -112,17 +92,17 @@ impl LoggedRun {
         match line {
             Line::NewStep | Line::Opening => true,
             Line::Error => false,
-            Line::MaskedChange => self.has_finished,
-            Line::PlanHeading | Line::Event(Event::Found { .. }) => self.has_applied || self.has_planned,
-            Line::Event(Event::Announced(_)) => self.has_applied || has_whole_plan,
-            Line::Event(Event::Planned { address, .. }) => {
+            Line::Unreadable => self.has_finished,
+            Line::PlanHeading | Line::Event(Observation::Found { .. }) => self.has_applied || self.has_planned,
+            Line::Event(Observation::Announced(_)) => self.has_applied || has_whole_plan,
+            Line::Event(Observation::Planned { address, .. }) => {
                 self.has_applied || has_whole_plan || self.history.planned.contains_key(address)
             }
             // Errors come last.
-            Line::Event(Event::Operation(Operation { stage: Progress::Started, .. })) if self.has_failed => true,
+            Line::Event(Observation::Operation(Operation { stage: Progress::Started, .. })) if self.has_failed => true,
             // Nothing is created twice in one run.
-            Line::Event(Event::Operation(Operation { address, action: Verb::Create, stage, .. })) => {
-                let earlier = self.last_create(address);
+            Line::Event(Observation::Operation(Operation { address, action: Verb::Create, stage, .. })) => {
+                let earlier = self.history.creates.get(address).and_then(|creates| creates.last());
                 let is_repeated = match stage {
                     Progress::Started => earlier.is_some(),
                     Progress::Completed => matches!(earlier, Some(Create::Finished(_))),
@@ -137,19 +117,21 @@ impl LoggedRun {
     fn note(&mut self, line: Line, number: u64) {
         self.last_line = number;
         match line {
-            Line::MaskedChange => {
-                self.has_applied = true;
-                self.first_masked_change.get_or_insert(number);
-            }
+            Line::Unreadable => _ = self.first_unread.get_or_insert(number),
             Line::NewStep | Line::Opening => {}
             Line::PlanHeading => self.has_planned = true,
             Line::Error => self.has_failed = true,
             Line::Event(event) => {
                 match &event {
-                    Event::Announced(_) => self.has_planned = true,
-                    Event::Operation(operation) => self.has_applied |= operation.action != Verb::Read,
-                    Event::Finished => (self.has_applied, self.has_finished) = (true, true),
+                    Observation::Announced(_) => self.has_planned = true,
+                    Observation::Operation(operation) => self.has_applied |= operation.action != Verb::Read,
+                    Observation::Finished => (self.has_applied, self.has_finished) = (true, true),
                     _ => {}
+                }
+                if let Observation::Operation(Operation { action: Verb::Create, id: Some(id), .. }) = &event
+                    && is_masked(id)
+                {
+                    self.first_unread.get_or_insert(number);
                 }
                 self.history.note(event);
             }
@@ -157,7 +139,7 @@ impl LoggedRun {
     }
 
     fn is_empty(&self) -> bool {
-        self.history == History::default() && !self.has_planned && !self.has_applied
+        self.history == History::default() && !self.has_planned && !self.has_applied && self.first_unread.is_none()
     }
 }
 
@@ -166,8 +148,8 @@ struct Log {
     /// By their stream: the prefix of their lines, which tells parallel jobs and units apart.
     open: BTreeMap<String, LoggedRun>,
     closed: Vec<LoggedRun>,
-    direction: Direction,
-    has_json_output: bool,
+    /// Of the latest line that was read.
+    last_stream: String,
     bytes: usize,
 }
 
@@ -190,63 +172,36 @@ pub fn read(log: impl Read) -> Result<Vec<LoggedRun>> {
     let mut log = Log::default();
     let mut number = 1;
     let mut line = Vec::new();
-    let mut previous = Vec::new();
-    let mut was_previous_marked = false;
     while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
-        let is_marked = MARKS.iter().any(|mark| mark.find(&line).is_some());
-        if (is_marked || was_previous_marked)
-            && previous.ends_with(b"\n")
-            && flaws::is_one_wrapped_line(&previous, &line)
-        {
-            return Ok(unfit(Flaw::Wrapped(number)));
-        }
-        if is_marked {
-            log.has_json_output |= memmem::find(&line, br#""@level":"info","@message":"#).is_some();
+        if MARKS.iter().any(|mark| mark.find(&line).is_some()) {
             lines::find("", &String::from_utf8_lossy(&line)).into_iter().for_each(|found| log.note(found, number));
             let too_many = log.bytes > MOST_BYTES || log.closed.len() + log.open.len() > MOST_RUNS;
-            if too_many && log.is_newest_first() {
-                break;
-            }
             ensure!(!too_many, "it holds over {MOST_RUNS} runs or 300,000 resources; cut it down to the run that died");
         }
         number += u64::from(line.ends_with(b"\n"));
-        was_previous_marked = is_marked;
-        std::mem::swap(&mut line, &mut previous);
         line.clear();
     }
     Ok(log.into_runs())
 }
 
-fn unfit(flaw: Flaw) -> Vec<LoggedRun> {
-    vec![LoggedRun { flaw: Some(flaw), ..LoggedRun::default() }]
-}
-
 impl Log {
-    fn is_newest_first(&self) -> bool {
-        self.direction.backwards > self.direction.forwards
-    }
-
     fn into_runs(mut self) -> Vec<LoggedRun> {
         while let Some(stream) = self.open.keys().next().cloned() {
             self.close(&stream);
-        }
-        if self.is_newest_first() {
-            return unfit(Flaw::NewestFirst);
-        }
-        if self.closed.is_empty() && self.has_json_output {
-            return unfit(Flaw::BrokenJson);
         }
         self.closed.sort_by_key(|run| run.first_line);
         self.closed
     }
 
     fn note(&mut self, PrefixedLine { prefix, line, length }: PrefixedLine, number: u64) {
+        // Where the prefix of an unreadable line ends may not be known. It is then taken for that of the line before.
         let stream = prefix::stream(&prefix);
-        if let Some(run) = self.open.get_mut(&stream) {
-            run.note_direction(&line, &mut self.direction);
-            if run.has_ended_before(&line) {
-                self.close(&stream);
-            }
+        if !matches!(line, Line::Unreadable) || self.open.contains_key(&stream) {
+            self.last_stream = stream;
+        }
+        let stream = self.last_stream.clone();
+        if self.open.get(&stream).is_some_and(|run| run.has_ended_before(&line)) {
+            self.close(&stream);
         }
         // Neither begins a run: any program may print them.
         if matches!(line, Line::NewStep | Line::Error) && !self.open.contains_key(&stream) {
@@ -255,7 +210,7 @@ impl Log {
         let begin = || LoggedRun { first_line: number, unit: prefix::unit(&prefix), ..LoggedRun::default() };
         let run = self.open.entry(stream).or_insert_with(begin);
         let is_kept = match &line {
-            Line::Event(Event::Operation(operation)) => match operation.action {
+            Line::Event(Observation::Operation(operation)) => match operation.action {
                 Verb::Create => !run.history.creates.contains_key(&operation.address),
                 Verb::Delete => operation.stage == Progress::Started,
                 _ => false,
@@ -275,7 +230,7 @@ impl Log {
     fn close(&mut self, stream: &str) {
         let Some(run) = self.open.remove(stream).filter(|run| !run.is_empty()) else { return };
         // Only an ID proves a copy. Of runs that are merely alike, such as plans, the first and the last are kept.
-        let mut spares_first = run.history.created_ids().all(|(_, id)| masks::is_masked(id));
+        let mut spares_first = run.history.created_ids().all(|(_, id)| is_masked(id));
         let is_copy = |old: &mut LoggedRun| {
             let is_alike = old.history == run.history && old.unit == run.unit && old.has_finished == run.has_finished;
             is_alike && !std::mem::take(&mut spares_first)

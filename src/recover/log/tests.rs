@@ -154,44 +154,42 @@ fn a_value_or_a_provisioners_output_is_not_progress() {
     }
 }
 
-fn flaw(log: &str) -> Option<Flaw> {
-    read(log.as_bytes()).unwrap()[0].flaw
-}
-
 #[test]
-fn a_line_that_is_wrapped_anywhere_in_its_end_is_noticed() {
+fn a_create_whose_end_is_cut_or_wrapped_anywhere_never_gets_a_wrong_id() {
     let line = "a.b: Creation complete after 1m2s [id=default/app]";
-    for at in "a.b: ".len()..line.len() {
+    for at in 1..line.len() {
         let (first, second) = line.split_at(at);
-        let log = format!("a.b: Creating...\r\n{}\r\n  {second}\r\n", first.trim_end());
-        assert_eq!(flaw(&log), Some(Flaw::Wrapped(3)), "{log}");
+        for rest in [second, "The runner was lost."] {
+            let runs = read(format!("a.b: Creating...\r\n{}\r\n  {rest}\r\n", first.trim_end()).as_bytes()).unwrap();
+            assert!(matches!(runs[0].history.creates["a.b"][..], [Create::Begun | Create::Finished(None)]), "{first}");
+            assert!(!first.contains('[') || runs[0].first_unread == Some(2), "{first}");
+        }
     }
-    assert_eq!(flaw("{\"@level\":\"info\",\"@message\":\"a.b: Creating...\",\"@mod\nule\"}\n"), Some(Flaw::BrokenJson));
-    assert_eq!(flaw("a.b: Creation complete after 1s\na.c: Destroying... [id=c]\n"), None);
 }
 
 #[test]
-fn a_log_that_ends_inside_an_id_leaves_that_create_in_doubt() {
-    let log = "a.b: Creating...\na.b: Creation complete after 1s [id=def\nThe runner was lost.\n";
-    assert_eq!(histories(log.as_bytes())[0].creates["a.b"], [Create::Begun]);
+fn the_first_line_that_cannot_be_read_is_noted_and_does_not_split_its_run() {
+    let masked = ["a.d[\"***\"]", "module.[MASKED].a.d", "***"].map(|address| format!("{address}: Creating...\n"));
+    let broken_json = "{\"@level\":\"info\",\"@message\":\"a.b: Creating...\",\"@mod\nule\"}\n".to_owned();
+    for lines in masked.iter().cloned().chain([masked.concat(), broken_json]) {
+        let runs = read(format!("{RUN}{lines}").as_bytes()).unwrap();
+        assert_eq!((runs.len(), &runs[0].history, runs[0].first_unread), (1, &expected(), Some(9)), "{lines}");
+    }
 }
 
 #[test]
-fn a_log_that_runs_backwards_is_told_from_one_that_has_lost_its_head() {
-    let reversed = |log: &str| log.lines().rev().collect::<Vec<_>>().join("\n");
-    assert_eq!(flaw(&reversed(RUN)), Some(Flaw::NewestFirst));
-    let nothing_finished = "# a.b will be created\nPlan: 1 to add, 0 to change\na.b: Creating...";
-    assert_eq!((flaw(nothing_finished), flaw(&reversed(nothing_finished))), (None, Some(Flaw::NewestFirst)));
+fn a_masked_id_counts_as_not_printed() {
+    for mask in ["***", "****", "[MASKED]", "[REDACTED]"] {
+        let logged = format!("arn:{mask}:role/{mask}-a");
+        assert!(masks::may_be(&logged, "arn:1:role/prod-a") && !masks::may_be(&logged, "arn:1:role/prod-b"));
+        let run = read(format!("a.b: Creation complete after 1s [id={logged}]").as_bytes()).unwrap().remove(0);
+        assert_eq!((run.first_unread, &*run.into_history().creates["a.b"]), (Some(1), &[Create::Finished(None)][..]));
+    }
+}
+
+#[test]
+fn a_log_that_runs_backwards_or_has_lost_its_head_is_several_runs() {
+    assert!(histories(RUN.lines().rev().collect::<Vec<_>>().join("\n").as_bytes()).len() > 1);
     let retried = "a.b: Creation complete after 1s [id=1]\na.b: Creating...\na.b: Creation complete after 1s [id=2]";
     assert_eq!(histories(retried.as_bytes()).len(), 2);
-}
-
-#[test]
-fn masked_addresses_are_noted_and_do_not_split_a_run() {
-    let masked =
-        ["a.d[\"***\"]", "a.d[\"***\"]", "module.***.a.d", "***"].map(|address| format!("{address}: Creating...\n"));
-    for lines in masked.iter().cloned().chain([masked.concat()]) {
-        let runs = read(format!("{RUN}{lines}").as_bytes()).unwrap();
-        assert_eq!((runs.len(), &runs[0].history, runs[0].first_masked_change), (1, &expected(), Some(9)));
-    }
 }

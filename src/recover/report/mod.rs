@@ -11,7 +11,7 @@ use serde::Serialize;
 pub use next_step::NextStep;
 
 use super::address::Nature;
-use super::evidence::{Deletion, Evidence, Fate, Object, Seen};
+use super::evidence::{Deletion, Evidence, Object, Resolution, Seen};
 use super::lock::{LockFinding, LockState};
 use super::restore::Repair;
 use super::state::snapshot::Entry;
@@ -117,7 +117,7 @@ impl Findings {
     }
 }
 
-/// Puts the fates of a repair into words.
+/// Puts the resolutions of a repair into words.
 pub struct Wording<'a> {
     pub repair: &'a Repair,
     pub engine: &'a str,
@@ -129,8 +129,9 @@ impl Wording<'_> {
     /// In order of address.
     pub fn resources(&self, evidence: &Evidence) -> Vec<Resource> {
         let mut resources: Vec<Resource> =
-            self.repair.fates.iter().map(|(object, fate)| self.of(object, fate)).collect();
-        let mut told: BTreeSet<&str> = self.repair.fates.iter().map(|(object, _)| object.address.as_str()).collect();
+            self.repair.resolutions.iter().map(|(object, resolution)| self.of(object, resolution)).collect();
+        let mut told: BTreeSet<&str> =
+            self.repair.resolutions.iter().map(|(object, _)| object.address.as_str()).collect();
         for (address, id, deletion) in evidence.deletions() {
             if !told.contains(address)
                 && let Some(resource) = self.of_deletion(address, id, deletion)
@@ -143,42 +144,44 @@ impl Wording<'_> {
         resources
     }
 
-    fn of(&self, object: &Object, fate: &Fate) -> Resource {
+    fn of(&self, object: &Object, resolution: &Resolution) -> Resource {
         let address = &object.address;
-        let is_to_be_found =
-            matches!(fate, Fate::Leaked | Fate::Missing(_)) || (*fate == Fate::NotPlanned && !self.is_targeted);
+        let is_to_be_found = matches!(resolution, Resolution::Leaked | Resolution::Missing(_))
+            || (*resolution == Resolution::NotPlanned && !self.is_targeted);
         let id = object.id().filter(|_| is_to_be_found && Nature::of(address) == Nature::Real);
         let created = if object.was_created() { "was created" } else { "may have been created" };
         let created = id.map_or(created.to_owned(), |id| format!("{created} (ID {id})"));
         let current = self.repair.edited.state.current(address);
         let said = |verdict, what: &str| Resource::new(address, verdict, what.to_owned(), None);
         let left = |verdict, what: &str, advice| Resource::new(address, verdict, what.to_owned(), Some(advice));
-        let resource = match fate {
-            Fate::InState(other) if other != address => said(Verdict::InState, &format!("in state, at {other}")),
-            Fate::InState(_) if current.is_some_and(Entry::is_tainted) => {
+        let resource = match resolution {
+            Resolution::InState(other) if other != address => said(Verdict::InState, &format!("in state, at {other}")),
+            Resolution::InState(_) if current.is_some_and(Entry::is_tainted) => {
                 said(Verdict::Tainted, "in state, and tainted: the next apply replaces it")
             }
-            Fate::InState(_) => said(Verdict::InState, "in state"),
-            Fate::Restored if self.is_written => said(Verdict::Imported, &format!("imported{}", self.remarks(object))),
-            Fate::Restored => {
+            Resolution::InState(_) => said(Verdict::InState, "in state"),
+            Resolution::Restored if self.is_written => {
+                said(Verdict::Imported, &format!("imported{}", self.remarks(object)))
+            }
+            Resolution::Restored => {
                 said(Verdict::WillImport, &format!("missing from state, and can be imported{}", self.remarks(object)))
             }
-            Fate::MadeAnew => said(Verdict::Gone, "lived only in the state, so an apply makes it anew"),
-            Fate::Gone => said(Verdict::Gone, "the provider finds no such object"),
-            Fate::Leaked => {
+            Resolution::MadeAnew => said(Verdict::Gone, "lived only in the state, so an apply makes it anew"),
+            Resolution::Gone => said(Verdict::Gone, "the provider finds no such object"),
+            Resolution::Leaked => {
                 let what = format!("leaked: it {created}, but another object has its address");
                 left(Verdict::Leaked, &what, Advice::DeleteIfUnused)
             }
-            Fate::Missing(reason) => {
+            Resolution::Missing(reason) => {
                 left(Verdict::Missing, &format!("{created}, and was not imported ({reason})"), Advice::FindByHand)
             }
-            Fate::NotPlanned if self.is_targeted => {
+            Resolution::NotPlanned if self.is_targeted => {
                 left(Verdict::Unknown, "outside this targeted plan, so it was not looked for", Advice::WidenTargets)
             }
-            Fate::NotPlanned => {
+            Resolution::NotPlanned => {
                 left(Verdict::Missing, &format!("{created}, and is not in this configuration"), Advice::FindByHand)
             }
-            Fate::LostSecret(users) => {
+            Resolution::LostSecret(users) => {
                 let users = if users.is_empty() { "whatever uses it".to_owned() } else { list(users) };
                 let what = format!(
                     "was replaced, and state may have the old value while {users} may have the new; `{}` makes another",
@@ -186,7 +189,7 @@ impl Wording<'_> {
                 );
                 left(Verdict::Unknown, &what, Advice::ReplaceSecret)
             }
-            Fate::InDoubt => {
+            Resolution::InDoubt => {
                 let (verdict, doubt) = match object.seen {
                     Seen::Begun => (Verdict::InFlight, "was being created, so it may exist"),
                     _ => (Verdict::Unknown, "the record does not show whether it was created"),

@@ -7,7 +7,7 @@ use super::forms::Known;
 use crate::recover::address::{Nature, root};
 use crate::recover::engine::plan::Plan;
 use crate::recover::evidence::inputs::Likeness;
-use crate::recover::evidence::{Deletion, Evidence, Fate, Object};
+use crate::recover::evidence::{Deletion, Evidence, Object, Resolution};
 use crate::recover::state::snapshot::{Entry, Snapshot};
 
 /// The edits that are still to be made.
@@ -17,7 +17,7 @@ pub struct Edits<'a> {
     /// By address, each with its entry in `refreshed`.
     incoming: BTreeMap<&'a str, (&'a Object, &'a Entry)>,
     /// What becomes of the others, by address.
-    pub left_out: BTreeMap<String, Fate>,
+    pub left_out: BTreeMap<String, Resolution>,
     /// The addresses at which nothing is removed.
     spared: BTreeSet<String>,
 }
@@ -60,7 +60,7 @@ impl<'a> Edits<'a> {
         basis: &'a Basis,
         refreshed: &'a Snapshot,
         objects: &[&'a Object],
-        left_out: BTreeMap<String, Fate>,
+        left_out: BTreeMap<String, Resolution>,
     ) -> Self {
         let incoming = (objects.iter().filter(|object| !left_out.contains_key(&object.address)))
             .filter_map(|object| Some((object.address.as_str(), (*object, refreshed.current(&object.address)?))))
@@ -71,7 +71,7 @@ impl<'a> Edits<'a> {
     /// Gives up the new entry at `address`, or else the removal there.
     pub fn leave_out(&mut self, address: &str, reason: String) {
         match self.incoming.remove(address) {
-            Some(_) => _ = self.left_out.insert(address.to_owned(), Fate::Missing(reason)),
+            Some(_) => _ = self.left_out.insert(address.to_owned(), Resolution::Missing(reason)),
             None => _ = self.spared.insert(address.to_owned()),
         }
     }
@@ -129,7 +129,7 @@ impl<'a> Edits<'a> {
     }
 
     /// Returns those that have no place.
-    fn insert_into(&self, edited: &mut Edited) -> BTreeMap<String, Fate> {
+    fn insert_into(&self, edited: &mut Edited) -> BTreeMap<String, Resolution> {
         let Basis { plan, evidence, .. } = self.basis;
         let mut owners: BTreeMap<Identity, (String, Entry)> = (edited.state.entries())
             .filter_map(|(address, entry)| Some((Identity::of(address, entry)?, (address.to_owned(), entry.clone()))))
@@ -149,8 +149,10 @@ impl<'a> Edits<'a> {
             let owner = owner
                 .map(|(other, _)| other)
                 .or(identity.as_ref().and(entry.id.as_ref()).and_then(|id| half_deleted.get(id)));
-            let fate = match (owner, edited.state.current(address)) {
-                (Some(other), _) if other != address => Fate::Missing(format!("state has this object at {other}")),
+            let resolution = match (owner, edited.state.current(address)) {
+                (Some(other), _) if other != address => {
+                    Resolution::Missing(format!("state has this object at {other}"))
+                }
                 (None, old) if old.is_none_or(|old| evidence.is_superseded(address, old, plan)) => {
                     edited.deposed.extend(old.map(|_| address.to_owned()));
                     edited.state.depose(address);
@@ -159,22 +161,22 @@ impl<'a> Edits<'a> {
                     owners.extend(identity.map(|identity| (identity, (address.to_owned(), entry.clone()))));
                     continue;
                 }
-                _ => fate_beside(&edited.state, object, Some(entry)),
+                _ => resolution_beside(&edited.state, object, Some(entry)),
             };
-            refused.insert(address.to_owned(), fate);
+            refused.insert(address.to_owned(), resolution);
         }
         refused
     }
 }
 
 /// For an object that has been `found`, at an address that is taken.
-pub fn fate_beside(state: &Snapshot, object: &Object, found: Option<&Entry>) -> Fate {
+pub fn resolution_beside(state: &Snapshot, object: &Object, found: Option<&Entry>) -> Resolution {
     if state.at(&object.address).iter().any(|entry| found.is_some_and(|found| found.id == entry.id)) {
-        Fate::InState(object.address.clone())
+        Resolution::InState(object.address.clone())
     } else if object.was_created() {
-        Fate::Leaked
+        Resolution::Leaked
     } else {
-        Fate::Missing("an object of its name exists, but another has its address".to_owned())
+        Resolution::Missing("an object of its name exists, but another has its address".to_owned())
     }
 }
 

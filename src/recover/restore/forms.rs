@@ -21,11 +21,11 @@ use super::account::Account;
 use crate::recover::engine::blocks::Selector;
 use crate::recover::engine::schema::Schema;
 
-type Table = &'static [(&'static str, &'static str)];
+type Forms = &'static [(&'static str, &'static str)];
 
 /// The types that are not imported by the ID that the engine logs.
 #[rustfmt::skip]
-const FORMS: Table = &[
+const FORMS: Forms = &[
     ("aws_api_gateway_integration", "{rest_api_id}/{resource_id}/{http_method}"),
     ("aws_api_gateway_integration_response", "{rest_api_id}/{resource_id}/{http_method}/{status_code}"),
     ("aws_api_gateway_method", "{rest_api_id}/{resource_id}/{http_method}"),
@@ -65,7 +65,7 @@ const FORMS: Table = &[
 
 /// The types whose ID follows from the configuration, for when none was logged. The first row that can be filled counts.
 #[rustfmt::skip]
-const NAMED: Table = &[
+const NAMED: Forms = &[
     ("aws_appautoscaling_policy", "{service_namespace}/{resource_id}/{scalable_dimension}/{name}"),
     ("aws_cloudwatch_event_rule", "{event_bus_name}/{name}"),
     ("aws_cloudwatch_log_group", "{name}"),
@@ -92,7 +92,7 @@ const NAMED: Table = &[
 
 /// These are tried last.
 #[rustfmt::skip]
-const GUESSES: Table = &[
+const GUESSES: Forms = &[
     ("aws_ecs_task_definition", "arn:{partition}:ecs:{region}:{account}:task-definition/{family}:1"),
     ("*", "{#}"),
     ("*", "{name}"),
@@ -112,11 +112,11 @@ impl Known<'_> {
         pattern.strip_suffix('*').map_or(pattern == self.kind, |start| self.kind.starts_with(start))
     }
 
-    fn forms_in(&self, table: Table) -> impl Iterator<Item = &'static str> {
+    fn forms_in(&self, table: Forms) -> impl Iterator<Item = &'static str> {
         table.iter().filter(|(pattern, _)| self.is(pattern)).map(|(_, form)| *form)
     }
 
-    fn ids_from(&self, table: Table) -> impl Iterator<Item = String> {
+    fn ids_from(&self, table: Forms) -> impl Iterator<Item = String> {
         self.forms_in(table).filter_map(|form| self.fill(form))
     }
 

@@ -20,7 +20,7 @@ use super::address::{Nature, without_keys};
 use super::engine::plan::Plan;
 use super::engine::sandbox::Sandbox;
 use super::evidence::inputs::Likeness;
-use super::evidence::{Evidence, Fate, Object, Treatment};
+use super::evidence::{Evidence, Object, Resolution, Treatment};
 use super::state::snapshot::Snapshot;
 use crate::message::list;
 use blame::Redactor;
@@ -33,7 +33,7 @@ const MOST_PLANS: usize = 40;
 
 pub struct Repair {
     pub edited: Edited,
-    pub fates: Vec<(Object, Fate)>,
+    pub resolutions: Vec<(Object, Resolution)>,
     /// Where the next apply would not carry on as the dead runs would have.
     pub differences: Vec<String>,
     /// For an engine before 1.5.
@@ -73,30 +73,31 @@ pub fn work_out(sandbox: &mut Sandbox, basis: &Basis, steps: Vec<(Object, Treatm
             list(&Vec::from_iter(edited.restored.clone()))
         ));
     }
-    let fate_of = |object: &Object, step: Treatment| match step {
-        Treatment::Done(fate) => fate,
-        _ if basis.likeness == Likeness::LacksVariables => {
-            Fate::Missing("the job had other variables, so give its -var and -var-file flags after `--`".to_owned())
-        }
+    let resolution_of = |object: &Object, step: Treatment| match step {
+        Treatment::Done(resolution) => resolution,
+        _ if basis.likeness == Likeness::LacksVariables => Resolution::Missing(
+            "the job had other variables, so give its -var and -var-file flags after `--`".to_owned(),
+        ),
         Treatment::Restore => {
-            qualify(object, edits.left_out.get(&object.address).cloned().unwrap_or(Fate::Restored), basis)
+            qualify(object, edits.left_out.get(&object.address).cloned().unwrap_or(Resolution::Restored), basis)
         }
         Treatment::Probe => {
-            let found = || edits::fate_beside(&edited.state, object, probed.refreshed.current(&object.address));
+            let found = || edits::resolution_beside(&edited.state, object, probed.refreshed.current(&object.address));
             qualify(object, probed.left_out.get(&object.address).cloned().unwrap_or_else(found), basis)
         }
     };
-    let fates = steps.iter().map(|(object, step)| (object.clone(), fate_of(object, step.clone()))).collect();
-    Ok(Repair { edited, fates, differences, commands })
+    let resolutions =
+        steps.iter().map(|(object, step)| (object.clone(), resolution_of(object, step.clone()))).collect();
+    Ok(Repair { edited, resolutions, differences, commands })
 }
 
-fn qualify(object: &Object, fate: Fate, basis: &Basis) -> Fate {
-    match fate {
-        Fate::Missing(_) if Nature::of(&object.address) != Nature::Real => Fate::MadeAnew,
-        Fate::Gone if basis.likeness == Likeness::Differs => Fate::Missing(
+fn qualify(object: &Object, resolution: Resolution, basis: &Basis) -> Resolution {
+    match resolution {
+        Resolution::Missing(_) if Nature::of(&object.address) != Nature::Real => Resolution::MadeAnew,
+        Resolution::Gone if basis.likeness == Likeness::Differs => Resolution::Missing(
             "nothing has its planned name, but the files or variables here are not those that the run had".to_owned(),
         ),
-        fate => fate,
+        resolution => resolution,
     }
 }
 

@@ -20,7 +20,7 @@ use crate::recover::address::Nature;
 use crate::recover::engine::plan::{Plan, Planned};
 use crate::recover::engine::sandbox::Sandbox;
 use crate::recover::engine::schema::{Schema, Schemas};
-use crate::recover::evidence::{Fate, Object};
+use crate::recover::evidence::{Object, Resolution};
 use crate::recover::state::snapshot::{Entry, Snapshot};
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct Rebuilt {
     /// The copy as its last plan has refreshed it. It has an entry for each object that is not left out.
     pub refreshed: Snapshot,
     /// By address.
-    pub left_out: BTreeMap<String, Fate>,
+    pub left_out: BTreeMap<String, Resolution>,
     /// For an engine before 1.5, which has no import blocks to search with.
     pub commands: Vec<String>,
 }
@@ -40,15 +40,15 @@ struct Candidate<'a> {
     schema: Rc<Schema>,
     draft: Draft,
     has_been_looked_up: bool,
-    stage: Stage,
+    stage: Phase,
 }
 
-enum Stage {
+enum Phase {
     Waiting,
     /// With its logged ID alone, the provider did not find it.
     NeedsLookup,
     Written(Entry),
-    LeftOut(Fate),
+    LeftOut(Resolution),
 }
 
 struct Rebuilder<'a, 's> {
@@ -110,7 +110,7 @@ impl<'a> Rebuilder<'a, '_> {
             let schema = schema.clone().with_context(|| format!("the engine shows no schema for {address}"))?;
             let mut draft = Draft::of(&planned, &schema, plan.expressions(address));
             let stage = match object.id().is_none_or(|id| draft.take_logged_id(id)) {
-                true => Stage::Waiting,
+                true => Phase::Waiting,
                 false => left_out("the configuration now names another object"),
             };
             self.candidates
@@ -124,7 +124,7 @@ impl<'a> Rebuilder<'a, '_> {
             if !self.is_planned {
                 self.plan_as_it_is()?;
             }
-            let is_open = |it: &Candidate| matches!(it.stage, Stage::Waiting | Stage::NeedsLookup);
+            let is_open = |it: &Candidate| matches!(it.stage, Phase::Waiting | Phase::NeedsLookup);
             let mut due = self.addresses(|it| is_open(it) && it.draft.lacking.is_empty());
             if due.is_empty() {
                 due = self.addresses(is_open);
@@ -149,13 +149,13 @@ impl<'a> Rebuilder<'a, '_> {
     }
 
     fn has_written(&self) -> bool {
-        self.candidates.values().any(|it| matches!(it.stage, Stage::Written(_)))
+        self.candidates.values().any(|it| matches!(it.stage, Phase::Written(_)))
     }
 
     fn load(&self) -> Result<()> {
         let mut state = self.others.clone();
         for candidate in self.candidates.values() {
-            if let Stage::Written(entry) = &candidate.stage {
+            if let Phase::Written(entry) = &candidate.stage {
                 state.insert_beside_its_kin(entry.clone());
             }
         }
@@ -185,7 +185,7 @@ impl<'a> Rebuilder<'a, '_> {
         for (address, it) in self.candidates.iter_mut().filter(|(_, it)| !it.draft.lacking.is_empty()) {
             let later = plan.get(address).map(|planned| Draft::of(planned, &it.schema, plan.expressions(address)));
             if later.is_some_and(|later| it.draft.learn(&later)) {
-                (it.stage, it.has_been_looked_up) = (Stage::Waiting, false);
+                (it.stage, it.has_been_looked_up) = (Phase::Waiting, false);
             }
         }
     }
@@ -227,7 +227,7 @@ impl<'a> Rebuilder<'a, '_> {
         if batch.is_empty() {
             return Ok(());
         }
-        self.each(batch, |it| it.stage = Stage::Written(it.draft.entry(&it.planned, &it.schema)));
+        self.each(batch, |it| it.stage = Phase::Written(it.draft.entry(&it.planned, &it.schema)));
         self.load()?;
         let (reply, plan) = self.sandbox.plan(&format!("restoring {}", count(batch.len(), "object")))?;
         self.is_planned = reply.has_succeeded;
@@ -236,7 +236,7 @@ impl<'a> Rebuilder<'a, '_> {
             return Ok(());
         }
 
-        self.each(batch, |it| it.stage = Stage::Waiting);
+        self.each(batch, |it| it.stage = Phase::Waiting);
         let errors = reply.errors();
         let is_last_try = batch.len() == 1 || self.sandbox.plans >= MOST_PLANS;
         let mut rest = Vec::new();
@@ -281,12 +281,12 @@ impl<'a> Rebuilder<'a, '_> {
             rebuilt.refreshed = self.sandbox.refreshed_state()?;
         }
         for (address, candidate) in self.candidates {
-            let fate = match candidate.stage {
-                Stage::LeftOut(fate) => fate,
+            let resolution = match candidate.stage {
+                Phase::LeftOut(resolution) => resolution,
                 _ if rebuilt.refreshed.current(address).is_some() => continue,
-                _ => Fate::Missing(NOT_FOUND.to_owned()),
+                _ => Resolution::Missing(NOT_FOUND.to_owned()),
             };
-            rebuilt.left_out.insert(address.to_owned(), fate);
+            rebuilt.left_out.insert(address.to_owned(), resolution);
         }
         Ok(Rebuilt { commands: self.commands, ..rebuilt })
     }
@@ -295,8 +295,8 @@ impl<'a> Rebuilder<'a, '_> {
 const NOT_FOUND: &str =
     "the provider does not find it: it may be gone, or the credentials or variables are not the job's";
 
-fn left_out(reason: &str) -> Stage {
-    Stage::LeftOut(Fate::Missing(reason.to_owned()))
+fn left_out(reason: &str) -> Phase {
+    Phase::LeftOut(Resolution::Missing(reason.to_owned()))
 }
 
 impl Candidate<'_> {
@@ -311,7 +311,7 @@ impl Candidate<'_> {
             Nature::Real => !self.object.was_created() || self.draft.computed.contains("id"),
             _ => !self.draft.computed.is_empty(),
         };
-        (lacks_something || matches!(self.stage, Stage::NeedsLookup)) && self.may_be_looked_up()
+        (lacks_something || matches!(self.stage, Phase::NeedsLookup)) && self.may_be_looked_up()
     }
 
     fn may_be_looked_up(&self) -> bool {
@@ -322,14 +322,14 @@ impl Candidate<'_> {
         self.has_been_looked_up = true;
         match lookup {
             Lookup::Found(imported) => self.draft.take_imported(imported, &self.schema),
-            Lookup::Absent if !self.object.was_created() => self.stage = Stage::LeftOut(Fate::Gone),
+            Lookup::Absent if !self.object.was_created() => self.stage = Phase::LeftOut(Resolution::Gone),
             Lookup::Absent => self.stage = left_out(NOT_FOUND),
             Lookup::Failed(reason) => self.stage = left_out(reason),
         }
     }
 
     /// The provider's read may need a computed value that an import can find.
-    fn after_failure(&self, reason: &str) -> Stage {
-        if reason == NOT_FOUND && self.may_be_looked_up() { Stage::NeedsLookup } else { left_out(reason) }
+    fn after_failure(&self, reason: &str) -> Phase {
+        if reason == NOT_FOUND && self.may_be_looked_up() { Phase::NeedsLookup } else { left_out(reason) }
     }
 }

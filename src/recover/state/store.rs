@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::journal::file::create_dir;
 use crate::message::say;
-use crate::recover::engine::runner::{Place, Reply, Runner};
+use crate::recover::engine::runner::{Reply, Runner, Workplace};
 use crate::recover::engine::sandbox::Sandbox;
 use crate::recover::site::Site;
 use crate::recover::state::snapshot::Snapshot;
 
-pub struct Backend<'a> {
+pub struct StateStore<'a> {
     runner: &'a Runner<'a>,
     /// `state pull` and `state push` take no `-state=FILE`, so they reach that file through a sandbox.
     way_to_file: Option<Sandbox<'a>>,
@@ -20,7 +20,7 @@ pub struct Backend<'a> {
     pub state: Snapshot,
 }
 
-impl<'a> Backend<'a> {
+impl<'a> StateStore<'a> {
     pub fn pull(runner: &'a Runner<'a>, site: &Site) -> Result<Self> {
         let mut store = Self { runner, way_to_file: None, state: Snapshot::default() };
         if let Some(file) = site.state_file() {
@@ -40,7 +40,7 @@ impl<'a> Backend<'a> {
         Ok(store)
     }
 
-    fn place(&self) -> Place {
+    fn place(&self) -> Workplace {
         self.way_to_file.as_ref().map(|sandbox| sandbox.place.clone()).unwrap_or_default()
     }
 

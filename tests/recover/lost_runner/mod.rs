@@ -9,13 +9,6 @@ mod unrecorded;
 
 use crate::support::*;
 
-pub fn cases() -> Vec<Case> {
-    [copied::cases(), existing::cases(), shared_volume::cases(), blocked::cases(), unrecorded::cases()]
-        .into_iter()
-        .flatten()
-        .collect()
-}
-
 /// The IDs that the engine's `output` gives for what it created.
 pub fn created_ids(output: &str) -> Vec<String> {
     let creations = output.lines().filter(|line| line.contains(": Creation complete after "));

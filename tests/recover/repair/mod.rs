@@ -5,26 +5,10 @@
 
 mod afterwards;
 mod changes;
-mod evidence;
+mod flags_and_rights;
 mod guard;
+mod incomplete_records;
 mod interrupted;
 mod next_plan;
-mod others;
+mod other_stacks;
 mod stack;
-mod usage;
-
-use crate::support::*;
-
-pub fn cases() -> Vec<Case> {
-    let files = [
-        interrupted::cases,
-        evidence::cases,
-        others::cases,
-        changes::cases,
-        afterwards::cases,
-        usage::cases,
-        next_plan::cases,
-        guard::cases,
-    ];
-    files.into_iter().flat_map(|cases| cases()).collect()
-}

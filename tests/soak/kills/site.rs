@@ -4,9 +4,6 @@ use std::cell::{Cell, RefCell};
 
 use crate::support::*;
 
-/// These save a third or more of the CPU time of an engine's run, most of which goes to starting the provider.
-const THRIFT: &str = "TF_DISABLE_PLUGIN_TLS=1 GOGC=off GOMAXPROCS=1";
-
 const LOCAL: &str = "terraform {\n backend \"local\" { path = \"prod.tfstate\" }\n}\n";
 
 #[derive(Clone, Copy, Debug, PartialEq)]

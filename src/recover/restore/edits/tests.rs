@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::job::{Event, Operation, Progress, Verb};
+use crate::engine::output::{Observation, Operation, Progress, Verb};
 use crate::journal::state::State;
 use crate::recover::engine::plan::Shown;
 use crate::recover::evidence::Seen;
@@ -39,7 +39,13 @@ fn deleted(address: &str, id: &str, deletion: Deletion) -> Evidence {
     for stage in stages.into_iter().flatten() {
         let address = address.to_owned();
         let id = Some(id.to_owned());
-        history.note(Event::Operation(Operation { address, action: Verb::Delete, stage, id, tells_of_failure: false }));
+        history.note(Observation::Operation(Operation {
+            address,
+            action: Verb::Delete,
+            stage,
+            id,
+            tells_of_failure: false,
+        }));
     }
     let state = State::of("/".as_ref(), "default", None, &|_| None);
     Evidence::of(&[DeadRun::from_log(history, "tofu", &state, "default")], &Plan::default())
@@ -55,7 +61,7 @@ fn edit(
     restored: &[(&str, Value)],
     evidence: &Evidence,
     plan: &Plan,
-) -> (Vec<String>, Vec<Fate>) {
+) -> (Vec<String>, Vec<Resolution>) {
     let (before, refreshed) = (state(before), state(restored));
     let object = |(address, entry): (&str, &Entry)| Object {
         address: address.to_owned(),
@@ -95,7 +101,7 @@ fn an_object_that_the_next_apply_could_delete_at_another_address_is_left_out() {
     for (new, evidence) in [("map_v1.b", Evidence::default()), ("other.b", deleted("map.a", "x", Deletion::Begun))] {
         let plan = plan(&[("map.a", "delete"), (new, "create")]);
         let (_, left_out) = edit(&[("map.a", id("x"))], &[(new, id("x"))], &evidence, &plan);
-        assert_eq!(left_out, [Fate::Missing("state has this object at map.a".to_owned())]);
+        assert_eq!(left_out, [Resolution::Missing("state has this object at map.a".to_owned())]);
     }
 }
 
@@ -117,7 +123,7 @@ fn only_an_object_that_the_plan_would_delete_after_its_successor_is_deposed() {
     };
     assert_eq!(after("create delete").0, ["map.a=old deposed", "map.a=new"]);
     for actions in ["no-op", "delete create", "create forget", "forget create"] {
-        assert_eq!(after(actions).1, [Fate::Leaked], "{actions}");
+        assert_eq!(after(actions).1, [Resolution::Leaked], "{actions}");
     }
 }
 
