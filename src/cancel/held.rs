@@ -88,7 +88,7 @@ impl HoldList {
     }
 
     /// Releases all but those that `stay`. Children go first, so that no parent sees its child stopped.
-    pub fn release(&mut self, stays: impl Fn(&Member) -> bool, reason: &'static str, context: &mut StepContext) {
+    pub fn release_except(&mut self, stays: impl Fn(&Member) -> bool, reason: &'static str, context: &mut StepContext) {
         self.forget_the_dead(context);
         for member in context.census.members.iter().rev() {
             if self.contains(member.pid()) && !stays(member) {
@@ -100,13 +100,13 @@ impl HoldList {
     }
 
     pub fn release_all(&mut self, context: &mut StepContext) {
-        self.release(|_| false, "it is known by now whom the cancel has reached", context);
+        self.release_except(|_| false, "it is known by now whom the cancel has reached", context);
     }
 
     /// Releases those whose parent is not held.
     pub fn release_top_level(&mut self, context: &mut StepContext) {
         let held = self.pids.clone();
         let stays = |member: &Member| held.contains(&member.process.parent);
-        self.release(stays, "no parent is still held that could forward it a signal", context);
+        self.release_except(stays, "no parent is still held that could forward it a signal", context);
     }
 }

@@ -8,7 +8,7 @@
 //! 3. **Freezing**, then **signalled.** The script and `tee` get SIGINT, as from a host that signals the whole group
 //!    ([`delivery`]). The guest is dismissed, and tfleash waits for the script and for any trap that it runs.
 //!
-//! Whatever the script does next, it starts no apply ([`Ban`]).
+//! [`Ban`] says what the script may not start after that.
 
 mod delivery;
 
@@ -180,7 +180,11 @@ impl ScriptJob {
         }
         context.climb_ladders();
         if !matches!(stop.phase, ScriptPhase::Probing { .. }) {
-            self.held.release(|member| !member.is_run(), "it is known by now whom the cancel has reached", context);
+            self.held.release_except(
+                |member| !member.is_run(),
+                "it is known by now whom the cancel has reached",
+                context,
+            );
         }
 
         let signals = self.signals_of(&stop.round);

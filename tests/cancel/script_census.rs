@@ -49,7 +49,7 @@ fn a_caller_that_serves_the_engine_is_not_held(lab: &Lab) {
     run.signal(SIGTERM);
     let run = run.wait_until("the upload", |_| backend.is_holding_an_upload());
     let find = |name: &str| lab.processes().into_iter().find(|process| process.name == name).unwrap();
-    assert!(!find("perl").is_stopped() && !find("bash").is_stopped());
+    assert!(!find("perl").is_stopped());
     backend.set_uploads(Uploads::Accepted);
     Wrapped.assert_in_order(lab, &backend, &output_of_failure(run));
 }

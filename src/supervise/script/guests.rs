@@ -1,7 +1,7 @@
 //! The connection from each run inside `tfleash -- CMD`, a guest, to the keeper of the script.
 //!
 //! A guest asks before it starts its engine and before it exits, and hears of the job's cancel in between. So the
-//! keeper can keep a script from going on without touching it: the script is waiting for its `terraform`.
+//! keeper can keep a script from going on, for as long as that is waiting for its `terraform`.
 
 use std::fs::{self, Permissions};
 use std::io;
