@@ -109,7 +109,10 @@ fn run_on_cache(
     cache_use: &mut Option<CacheUse>,
 ) -> Result<(), Failure> {
     const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
-    keeper.note(Event::Swept(cache.take_orphans()));
+    let orphans = cache.take_orphans();
+    if !orphans.is_empty() {
+        keeper.note(Event::Swept(orphans));
+    }
     cache.redirect(&mut command);
     let started = keeper.start(command);
     while let Some(processes) = keeper.run_for(cache.may_be_waited_for().then_some(PROGRESS_INTERVAL)) {

@@ -57,15 +57,23 @@ fn behind_prefix(outer: &str, line: &str) -> Vec<PrefixedLine> {
         // The end of a prefix such as `[deploy]` would pass for a part of an address.
         let begins_with_a_mark =
             text.starts_with(['[', ']', '.', '-']) || text.starts_with(|c: char| c.is_ascii_digit());
-        // Here the address has been passed over, or the JSON did not parse.
-        let is_unreadable = (prefix.ends_with(": ") && CHANGES.iter().any(|words| text.starts_with(words)))
-            || text.starts_with(r#"{"@level":"#);
-        let line = parse_plain(text).filter(|_| !begins_with_a_mark).or(is_unreadable.then_some(Line::Unreadable));
-        if let Some(line) = line {
+        let found = parse_plain(text).filter(|_| !begins_with_a_mark).map(|line| (prefix, line));
+        if let Some((prefix, line)) = found.or_else(|| Some((prefix_of_unreadable(prefix, text)?, Line::Unreadable))) {
             return vec![PrefixedLine { prefix: format!("{outer}{prefix}"), line, length: text.len() }];
         }
     }
     Vec::new()
+}
+
+/// If `text` is a piece of a line about a create or a delete, although nothing could be read from what is `before` it.
+fn prefix_of_unreadable<'a>(before: &'a str, text: &str) -> Option<&'a str> {
+    if CHANGES.iter().any(|words| text.starts_with(words)) {
+        let with_address = before.strip_suffix(": ")?;
+        return Some(with_address.trim_end_matches(|c: char| !c.is_whitespace()));
+    }
+    // The lines of an import have an ID too.
+    let is_stray_id = text.starts_with("[id=") && !before.ends_with("... ") && !before.ends_with("Import complete ");
+    (is_stray_id || text.starts_with(r#"{"@level":"#)).then_some(before)
 }
 
 /// A log collector keeps the line in a field of its own choosing, as text or, under `-json`, as an object.

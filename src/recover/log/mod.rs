@@ -21,6 +21,7 @@ use crate::engine::output::{Observation, Operation, Progress, Verb};
 use crate::recover::evidence::history::{Create, History};
 use lines::{Line, PrefixedLine};
 use masks::is_masked;
+pub use masks::may_be;
 
 const LONGEST_LINE: u64 = 64 << 10;
 /// These bound the memory, counting each line that is kept as its length and 100 bytes.
@@ -28,10 +29,11 @@ const MOST_BYTES: usize = 128 << 20;
 const MOST_RUNS: usize = 5_000;
 
 /// Each line of interest holds one of these.
-static MARKS: LazyLock<[Finder; 10]> = LazyLock::new(|| {
+static MARKS: LazyLock<[Finder; 11]> = LazyLock::new(|| {
     [
         "...",
         " complete",
+        "[id=",
         " will ",
         " be replaced",
         "No changes",
@@ -148,8 +150,6 @@ struct Log {
     /// By their stream: the prefix of their lines, which tells parallel jobs and units apart.
     open: BTreeMap<String, LoggedRun>,
     closed: Vec<LoggedRun>,
-    /// Of the latest line that was read.
-    last_stream: String,
     bytes: usize,
 }
 
@@ -194,12 +194,7 @@ impl Log {
     }
 
     fn note(&mut self, PrefixedLine { prefix, line, length }: PrefixedLine, number: u64) {
-        // Where the prefix of an unreadable line ends may not be known. It is then taken for that of the line before.
         let stream = prefix::stream(&prefix);
-        if !matches!(line, Line::Unreadable) || self.open.contains_key(&stream) {
-            self.last_stream = stream;
-        }
-        let stream = self.last_stream.clone();
         if self.open.get(&stream).is_some_and(|run| run.has_ended_before(&line)) {
             self.close(&stream);
         }

@@ -178,6 +178,27 @@ fn the_first_line_that_cannot_be_read_is_noted_and_does_not_split_its_run() {
 }
 
 #[test]
+fn a_line_that_is_wrapped_at_any_space_is_noted() {
+    let line = "a.b: Creation complete after 1m2s [id=default/app]";
+    for (at, _) in line.match_indices(' ') {
+        let runs = read(format!("a.b: Creating...\n{}\n{}\n", &line[..at], &line[at + 1..]).as_bytes()).unwrap();
+        assert!(runs.iter().any(|run| run.first_unread.is_some()), "{}", &line[..at]);
+    }
+    let imported = format!("a.i: Importing... [id=1]\na.i: Import complete [id=1]\n{line}");
+    assert_eq!(read(imported.as_bytes()).unwrap()[0].first_unread, None);
+}
+
+#[test]
+fn an_unreadable_line_is_not_charged_to_another_job() {
+    let log = "[db] a.b: Creating...\n[app] a.***: Creating...\n[db] Apply complete! Resources: 1 added";
+    let runs = read(log.as_bytes()).unwrap();
+    assert_eq!(
+        Vec::from_iter(runs.iter().map(|run| (run.has_finished, run.first_unread))),
+        [(true, None), (false, Some(2))]
+    );
+}
+
+#[test]
 fn a_masked_id_counts_as_not_printed() {
     for mask in ["***", "****", "[MASKED]", "[REDACTED]"] {
         let logged = format!("arn:{mask}:role/{mask}-a");

@@ -13,6 +13,7 @@ pub use next_step::NextStep;
 use super::address::Nature;
 use super::evidence::{Deletion, Evidence, Object, Resolution, Seen};
 use super::lock::{LockFinding, LockState};
+use super::log::may_be;
 use super::restore::Repair;
 use super::state::snapshot::Entry;
 use crate::message::{command, list};
@@ -225,7 +226,11 @@ impl Wording<'_> {
 
     /// `None` where the state agrees with the record.
     fn of_deletion(&self, address: &str, id: &Option<String>, deletion: Deletion) -> Option<Resource> {
-        let is_kept = self.repair.edited.state.at(address).iter().any(|entry| entry.id == *id);
+        let is_it = |entry: &Entry| match (id, &entry.id) {
+            (Some(logged), Some(stored)) => may_be(logged, stored),
+            (logged, stored) => logged == stored,
+        };
+        let is_kept = self.repair.edited.state.at(address).iter().any(is_it);
         let (verdict, detail) = match deletion {
             Deletion::Begun if is_kept => (Verdict::NotDeleted, "its delete was cut short, and state still has it"),
             Deletion::Finished if is_kept => {
