@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::support::*;
 
 cases! {
-    Every: a_kill_at_a_random_instant_breaks_nothing;
+    Every, Slow: a_kill_at_a_random_instant_breaks_nothing;
     One: a_kill_at_each_change_to_the_disk_breaks_nothing, a_half_written_package_is_never_published;
 }
 

@@ -6,14 +6,13 @@ use crate::cache::holders::live_plan;
 use crate::support::*;
 
 cases! {
-    Modern: twelve_inits_take_turns_on_a_small_disk;
+    Modern, Slow: twelve_inits_take_turns_on_a_small_disk;
     One: a_workspace_that_refuses_or_ignores_chmod, a_workspace_with_less_room_than_a_provider,
         a_full_warm_cache_with_a_little_more_room_elsewhere, a_provider_that_no_lock_file_names_needs_no_second_copy,
         an_unread_module_may_want_any_package_that_is_running, a_stage_leaves_the_temporary_folder_to_the_download,
         a_live_stage_is_kept_where_each_mount_has_its_own_locks, an_init_whose_stage_is_deleted_fails_and_says_why,
-        a_full_disk_is_protected_from_room_elsewhere,
-        with_no_room_for_a_copy_it_goes_bare_only_while_nothing_runs, another_platforms_link_is_kept,
-        a_killed_inits_stage_is_neither_used_nor_in_the_way,
+        a_full_disk_is_protected_from_room_elsewhere, with_no_room_for_a_copy_it_goes_bare_only_while_nothing_runs,
+        another_platforms_link_is_kept, a_killed_inits_stage_is_neither_used_nor_in_the_way,
         a_mistyped_cache_is_shown_with_the_cause, without_home_the_cache_is_found_as_the_engine_finds_it;
 }
 

@@ -4,10 +4,10 @@ use crate::cancel::signals::mid_apply;
 use crate::support::*;
 
 cases! {
-    StandIn: an_engine_that_is_deaf_to_everything_gets_its_minute_to_save;
+    StandIn, Waits: an_engine_that_is_deaf_to_everything_gets_its_minute_to_save;
     Every: a_stuck_plan_ends_after_the_grace, a_stuck_apply_ends_after_the_grace, a_slow_upload_is_not_cut_off;
-    StandIn: a_deadline_is_a_cancel, a_deaf_command_is_killed_with_its_group, a_second_signal_means_that_time_is_nearly_up,
-        a_provider_that_left_the_group_goes_and_other_sessions_stay;
+    StandIn: a_deadline_is_a_cancel, a_deaf_command_is_killed_with_its_group,
+        a_second_signal_means_that_time_is_nearly_up, a_provider_that_left_the_group_goes_and_other_sessions_stay;
 }
 
 /// The time of each step in the report.

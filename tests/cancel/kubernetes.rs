@@ -3,7 +3,8 @@
 use crate::support::*;
 
 cases! {
-    Every: a_pending_pod_is_in_state_where_bare_loses_it, a_stuck_destroy_names_the_claim;
+    Every, Waits: a_pending_pod_is_in_state_where_bare_loses_it;
+    Every, Slow: a_stuck_destroy_names_the_claim;
     One: without_the_right_to_disconnect_the_ladder_goes_on;
 }
 

@@ -7,8 +7,9 @@ use crate::support::scripts::{Call, Trap, loop_over_stacks};
 use crate::support::*;
 
 cases! {
-    StandIn: no_cancelled_bash_script_applies_its_later_stack, no_cancelled_dash_script_applies_its_later_stack,
-        no_cancelled_bash_script_applies_its_later_stack_by_the_engines_path, no_cancelled_dash_script_applies_its_later_stack_by_the_engines_path;
+    StandIn: no_cancelled_bash_script_applies_its_later_stack, no_cancelled_dash_script_applies_its_later_stack;
+    StandIn, Slow: no_cancelled_bash_script_applies_its_later_stack_by_the_engines_path,
+        no_cancelled_dash_script_applies_its_later_stack_by_the_engines_path;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,7 +11,8 @@ use crate::support::*;
 cases! {
     One: the_image_runs_with_nothing_else_in_it, a_stop_mid_apply_saves_state_and_unlocks,
         a_script_is_supervised_on_a_read_only_root, a_budget_ends_a_stuck_run_with_state_saved,
-        tfleash_says_when_it_has_nowhere_for_its_links, a_pending_pod_is_in_state_under_the_default_profile;
+        tfleash_says_when_it_has_nowhere_for_its_links;
+    One, Waits: a_pending_pod_is_in_state_under_the_default_profile;
 }
 
 const USERS_DOCKERFILE: &str = r#"

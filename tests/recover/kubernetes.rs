@@ -5,7 +5,7 @@ use crate::recover::dead_run::{kill_at, kill_at_the_gate};
 use crate::support::*;
 
 cases! {
-    Every: nothing_is_duplicated_or_replaced, a_pending_pod_is_named_and_imported_on_request;
+    Every, Slow: nothing_is_duplicated_or_replaced, a_pending_pod_is_named_and_imported_on_request;
 }
 
 const KINDS: &str = "configmaps,clusterroles,pods";

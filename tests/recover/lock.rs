@@ -4,8 +4,9 @@ use crate::recover::dead_run::{kill_at_the_gate, killed};
 use crate::support::*;
 
 cases! {
-    Modern: only_the_dead_runs_own_lock_is_released, on_s3_the_dead_runs_lock_goes_and_a_live_ones_stays;
-    One: a_job_that_waits_for_the_lock_is_not_let_in_before_the_repair, the_lock_of_a_bare_run_that_waited_beside_the_dead_one_stays;
+    Modern, Slow: only_the_dead_runs_own_lock_is_released, on_s3_the_dead_runs_lock_goes_and_a_live_ones_stays;
+    One: a_job_that_waits_for_the_lock_is_not_let_in_before_the_repair,
+        the_lock_of_a_bare_run_that_waited_beside_the_dead_one_stays;
 }
 
 fn only_the_dead_runs_own_lock_is_released(lab: &Lab) {

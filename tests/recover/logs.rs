@@ -8,7 +8,8 @@ use crate::support::*;
 cases! {
     Modern: a_downloaded_log_brings_back_what_finished;
     One: the_stacks_of_one_module_are_never_confused, a_terragrunt_unit_gets_only_its_own_objects,
-        a_log_that_cannot_be_used_says_why, after_a_rerun_the_named_object_is_imported_and_the_leaked_one_is_shown,
+        a_log_that_cannot_be_used_says_why;
+    One, Slow: after_a_rerun_the_named_object_is_imported_and_the_leaked_one_is_shown,
         a_masked_id_is_found_by_name_or_left_to_a_person;
     StandIn: a_file_with_no_engine_output_is_an_error, a_large_log_is_read_in_bounded_memory;
 }

@@ -6,8 +6,9 @@ use crate::support::*;
 
 cases! {
     One: a_bad_entry_costs_no_other_its_recovery, an_interrupted_plan_leaves_nothing,
-        an_import_block_of_the_modules_own_is_used, a_move_that_was_not_saved_costs_no_object, what_was_moved_or_not_targeted_is_not_called_missing,
-        an_error_shows_no_other_objects_id;
+        an_import_block_of_the_modules_own_is_used, a_move_that_was_not_saved_costs_no_object,
+        what_was_moved_or_not_targeted_is_not_called_missing;
+    One, Slow: an_error_shows_no_other_objects_id;
     Modern: a_plan_sees_what_the_module_sees;
 }
 

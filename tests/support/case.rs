@@ -100,7 +100,6 @@ impl Case {
             Engines::Modern if !is_full() => Vec::from_iter(Engine::labels(engines).pop()),
             _ => Engine::labels(engines),
         };
-        let self_name = name;
         let trial = |label: Option<String>| {
             let name = format!("{file}::{name}{}", label.as_ref().map(|label| format!("@{label}")).unwrap_or_default());
             Trial::ignorable_test(name, move || {
@@ -115,7 +114,6 @@ impl Case {
                     let mut lab = Lab::new(label.as_deref().map_or_else(Engine::stand_in, Engine::real));
                     // The AWS provider needs its collector.
                     lab.is_thrifty = file.starts_with("recover") && tier != Tier::Full;
-                    let _t = T(std::time::Instant::now(), format!("{file}::{}", self_name));
                     test(&lab)
                 }));
                 match outcome.map_err(|panic| panic.downcast::<Skip>()) {
@@ -129,17 +127,5 @@ impl Case {
             })
         };
         if labels.is_empty() { vec![trial(None)] } else { labels.into_iter().map(Some).map(trial).collect() }
-    }
-}
-struct T(std::time::Instant, String);
-impl Drop for T {
-    fn drop(&mut self) {
-        use std::io::Write;
-        let _ = std::fs::File::options()
-            .append(true)
-            .create(true)
-            .open("/tmp/times")
-            .unwrap()
-            .write_all(format!("{:.1} {}\n", self.0.elapsed().as_secs_f32(), self.1).as_bytes());
     }
 }

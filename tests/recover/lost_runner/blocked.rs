@@ -8,7 +8,8 @@ use crate::support::*;
 cases! {
     Modern: a_run_that_is_refused_the_lock_gives_the_command_that_recovers;
     Every: the_lock_of_a_plan_needs_no_recovery;
-    One: a_forced_unlock_points_to_recover, the_advice_of_a_forced_stop_works_once_the_runner_has_gone;
+    One: a_forced_unlock_points_to_recover;
+    One, Slow: the_advice_of_a_forced_stop_works_once_the_runner_has_gone;
     StandIn: only_a_ci_job_is_told_of_a_lost_runner_and_of_its_copy;
 }
 

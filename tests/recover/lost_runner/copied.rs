@@ -9,7 +9,8 @@ use crate::support::*;
 cases! {
     Modern: a_fresh_runner_recovers_generated_names_from_the_copy;
     One: a_run_that_ended_in_order_does_not_look_dead_to_the_next_job, a_run_that_changes_nothing_copies_nothing,
-        after_a_forced_unlock_the_copy_stops_a_second_create, a_copy_never_proves_a_lock, a_copy_that_fails_costs_one_line, a_copy_that_hangs_costs_one_line_and_ten_seconds;
+        a_copy_never_proves_a_lock, a_copy_that_fails_costs_one_line, a_copy_that_hangs_costs_one_line_and_ten_seconds;
+    One, Slow: after_a_forced_unlock_the_copy_stops_a_second_create;
     StandIn: the_last_copy_is_made_however_the_run_is_stopped, the_examples_have_the_commands_that_are_tested;
 }
 

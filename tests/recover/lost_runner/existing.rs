@@ -3,7 +3,7 @@
 use crate::support::*;
 
 cases! {
-    Modern: what_has_its_planned_name_comes_back_and_the_rest_is_named;
+    Modern, Slow: what_has_its_planned_name_comes_back_and_the_rest_is_named;
 }
 
 /// Its name is known only once the other object is in state.

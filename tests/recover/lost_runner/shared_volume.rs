@@ -6,7 +6,8 @@ use crate::support::*;
 
 cases! {
     Modern: another_node_recovers_from_the_volume_once_it_is_told_the_lock, a_live_run_on_another_node_is_left_alone;
-    One: with_no_lock_a_person_names_the_dead_run, a_lock_with_no_journal_is_released_and_its_run_is_unknown;
+    One: with_no_lock_a_person_names_the_dead_run;
+    One, Slow: a_lock_with_no_journal_is_released_and_its_run_is_unknown;
 }
 
 /// Two nodes with the module `killed`. Only the first waits at its gate.

@@ -4,7 +4,7 @@ use super::stack::*;
 use crate::support::*;
 
 cases! {
-    Modern: after_a_repair_a_saved_plan_makes_no_duplicate_and_a_fresh_checkout_is_whole,
+    Modern, Slow: after_a_repair_a_saved_plan_makes_no_duplicate_and_a_fresh_checkout_is_whole,
         after_a_first_apply_is_repaired_its_plan_makes_no_duplicate_and_destroy_leaves_nothing,
         a_retry_is_refused_until_the_state_is_repaired_elsewhere, a_duplicate_is_reported_until_it_is_forgotten,
         the_record_outlives_saved_partial_plans, the_record_outlives_120_other_jobs;

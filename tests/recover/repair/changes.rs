@@ -4,7 +4,8 @@ use super::stack::*;
 use crate::support::*;
 
 cases! {
-    Modern: a_rename_with_no_moved_block_comes_out_whole, replacements_come_out_whole, replacements_come_out_whole_on_s3;
+    Modern, Slow: a_rename_with_no_moved_block_comes_out_whole, replacements_come_out_whole_on_s3;
+    Modern: replacements_come_out_whole;
 }
 
 /// Release 2 replaces all but `user`, and waits at the gate with the old `overlapping` still there.

@@ -7,11 +7,11 @@ use super::stack::*;
 use crate::support::*;
 
 cases! {
-    Modern: a_dry_run_changes_nothing, at_a_terminal_it_asks_before_it_writes,
+    Modern, Slow: a_dry_run_changes_nothing, at_a_terminal_it_asks_before_it_writes,
         a_state_file_that_a_flag_names_is_the_one_repaired, compact_warnings_change_no_verdict,
         recover_uses_the_engine_that_the_journal_names, a_job_that_had_variables_needs_them_again,
         a_backend_that_forbids_locking_is_not_taken_for_a_held_lock;
-    Tofu: a_state_encrypted_with_a_variable_is_repaired_and_stays_encrypted;
+    Tofu, Slow: a_state_encrypted_with_a_variable_is_repaired_and_stays_encrypted;
 }
 
 fn a_dry_run_changes_nothing(lab: &Lab) {

@@ -5,12 +5,12 @@ use super::stack::*;
 use crate::support::*;
 
 cases! {
-    Modern: a_narrowed_apply_goes_ahead_unless_it_makes_the_object_again, an_apply_that_imports_the_object_goes_ahead,
-        an_object_that_was_imported_and_moved_is_accounted_for,
+    Modern, Slow: a_narrowed_apply_goes_ahead_unless_it_makes_the_object_again;
+    Modern: an_apply_that_imports_the_object_goes_ahead, an_object_that_was_imported_and_moved_is_accounted_for,
         a_finished_replacement_is_not_made_again;
     One: a_lost_local_file_is_no_reason_to_refuse, a_variable_from_the_environment_stays_there,
-        the_command_in_a_refusal_works_after_chdir, selecting_a_workspace_does_not_free_the_lock,
         a_report_ends_with_what_is_left_and_the_next_command;
+    One, Slow: the_command_in_a_refusal_works_after_chdir, selecting_a_workspace_does_not_free_the_lock;
 }
 
 const LOST: &str = "kubernetes_config_map.lost";

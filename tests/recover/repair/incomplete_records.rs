@@ -5,12 +5,12 @@ use crate::recover::dead_run::kill_at;
 use crate::support::*;
 
 cases! {
-    Modern: an_object_whose_provisioner_failed_long_before_the_kill_is_not_lost,
+    Modern, Slow: an_object_whose_provisioner_failed_long_before_the_kill_is_not_lost,
         a_create_in_flight_is_named_though_state_has_an_old_or_tainted_object,
-        a_refused_upload_is_repaired_from_the_journal, an_errored_state_that_is_still_there_is_pushed,
-        a_log_that_is_cut_off_gives_no_all_clear;
-    One: an_errored_state_does_not_undo_what_was_written_since;
-    Tofu: a_concise_run_gives_no_all_clear;
+        a_refused_upload_is_repaired_from_the_journal;
+    Modern: an_errored_state_that_is_still_there_is_pushed, a_log_that_is_cut_off_gives_no_all_clear;
+    One, Slow: an_errored_state_does_not_undo_what_was_written_since;
+    Tofu, Slow: a_concise_run_gives_no_all_clear;
 }
 
 fn an_object_whose_provisioner_failed_long_before_the_kill_is_not_lost(lab: &Lab) {

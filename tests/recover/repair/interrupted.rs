@@ -8,8 +8,8 @@ use crate::support::*;
 
 cases! {
     Modern, Full: a_recover_that_is_killed_at_each_step_leaves_the_old_state_or_the_repaired_one;
-    Modern: a_recover_that_is_killed_in_its_upload_can_be_run_again, a_write_between_the_pull_and_the_push_is_kept,
-        a_first_write_between_the_pull_and_the_push_is_kept;
+    Modern, Slow: a_recover_that_is_killed_in_its_upload_can_be_run_again,
+        a_write_between_the_pull_and_the_push_is_kept, a_first_write_between_the_pull_and_the_push_is_kept;
 }
 
 /// An engine that runs `body`, in which `$step` is its command, such as `plan` or `state-push`.

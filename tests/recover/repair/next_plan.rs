@@ -4,16 +4,15 @@ use super::stack::*;
 use crate::support::*;
 
 cases! {
-    Modern: a_new_trigger_does_not_replace_a_live_object, a_pinned_value_is_made_anew_and_is_not_null,
-        a_sensitive_variable_stays_hidden, a_replacement_that_lost_its_trigger_is_named,
+    Modern: a_new_trigger_does_not_replace_a_live_object, a_sensitive_variable_stays_hidden,
+        a_replaced_password_is_named_with_its_user, a_destroy_that_lacks_its_variables_removes_nothing;
+    Modern, Slow: a_pinned_value_is_made_anew_and_is_not_null, a_replacement_that_lost_its_trigger_is_named,
         a_replaced_trigger_costs_its_finished_dependent_nothing, a_user_that_would_keep_a_lost_password_is_named,
-        a_replaced_password_is_named_with_its_user,
         an_object_that_the_next_apply_would_replace_is_left_out, a_saved_plan_is_not_recovered_without_its_variables,
-        a_destroy_that_lacks_its_variables_removes_nothing, a_finished_object_that_is_not_found_is_named;
-    One: an_action_that_was_cut_is_named, an_emptied_local_state_is_repaired_from_its_backup,
-        a_changed_file_that_the_code_names_is_noticed;
-    Modern: an_older_state_is_not_written_to;
-    Tofu: a_resource_may_move_to_a_provider_with_for_each;
+        a_finished_object_that_is_not_found_is_named, an_older_state_is_not_written_to;
+    One, Slow: an_action_that_was_cut_is_named, a_changed_file_that_the_code_names_is_noticed;
+    One: an_emptied_local_state_is_repaired_from_its_backup;
+    Tofu, Slow: a_resource_may_move_to_a_provider_with_for_each;
 }
 
 /// A config map at `kubernetes_config_map.LABEL`, with `more` in its block.

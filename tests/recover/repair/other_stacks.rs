@@ -5,7 +5,8 @@ use crate::recover::dead_run::kill_at;
 use crate::support::*;
 
 cases! {
-    Modern: a_repair_in_one_workspace_does_not_reach_another, the_log_of_another_stacks_finished_apply_imports_nothing,
+    Modern, Slow: a_repair_in_one_workspace_does_not_reach_another;
+    Modern: the_log_of_another_stacks_finished_apply_imports_nothing,
         a_live_lock_stays_though_its_holder_is_in_another_pid_namespace;
 }
 
