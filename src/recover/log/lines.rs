@@ -18,6 +18,8 @@ pub enum Line {
     Event(Observation),
     /// It tells of a create or a delete, and is cut, wrapped or masked.
     Unreadable,
+    /// The end of a wrapped line, which may be any run's.
+    StrayId,
 }
 
 pub struct PrefixedLine {
@@ -58,22 +60,24 @@ fn behind_prefix(outer: &str, line: &str) -> Vec<PrefixedLine> {
         let begins_with_a_mark =
             text.starts_with(['[', ']', '.', '-']) || text.starts_with(|c: char| c.is_ascii_digit());
         let found = parse_plain(text).filter(|_| !begins_with_a_mark).map(|line| (prefix, line));
-        if let Some((prefix, line)) = found.or_else(|| Some((prefix_of_unreadable(prefix, text)?, Line::Unreadable))) {
+        if let Some((prefix, line)) = found.or_else(|| piece(prefix, text)) {
             return vec![PrefixedLine { prefix: format!("{outer}{prefix}"), line, length: text.len() }];
         }
     }
     Vec::new()
 }
 
-/// If `text` is a piece of a line about a create or a delete, although nothing could be read from what is `before` it.
-fn prefix_of_unreadable<'a>(before: &'a str, text: &str) -> Option<&'a str> {
+/// What is left of a line about a create or a delete, when nothing could be read from `before` on. With its prefix.
+fn piece<'a>(before: &'a str, text: &str) -> Option<(&'a str, Line)> {
     if CHANGES.iter().any(|words| text.starts_with(words)) {
         let with_address = before.strip_suffix(": ")?;
-        return Some(with_address.trim_end_matches(|c: char| !c.is_whitespace()));
+        return Some((with_address.trim_end_matches(|c: char| !c.is_whitespace()), Line::Unreadable));
     }
     // The lines of an import have an ID too.
-    let is_stray_id = text.starts_with("[id=") && !before.ends_with("... ") && !before.ends_with("Import complete ");
-    (is_stray_id || text.starts_with(r#"{"@level":"#)).then_some(before)
+    if text.starts_with("[id=") && !before.ends_with("... ") && !before.ends_with("Import complete ") {
+        return Some((before, Line::StrayId));
+    }
+    text.starts_with(r#"{"@level":"#).then_some((before, Line::Unreadable))
 }
 
 /// A log collector keeps the line in a field of its own choosing, as text or, under `-json`, as an object.

@@ -93,7 +93,7 @@ impl LoggedRun {
         let has_whole_plan = self.history.announced.is_some();
         match line {
             Line::NewStep | Line::Opening => true,
-            Line::Error => false,
+            Line::Error | Line::StrayId => false,
             Line::Unreadable => self.has_finished,
             Line::PlanHeading | Line::Event(Observation::Found { .. }) => self.has_applied || self.has_planned,
             Line::Event(Observation::Announced(_)) => self.has_applied || has_whole_plan,
@@ -119,7 +119,7 @@ impl LoggedRun {
     fn note(&mut self, line: Line, number: u64) {
         self.last_line = number;
         match line {
-            Line::Unreadable => _ = self.first_unread.get_or_insert(number),
+            Line::Unreadable | Line::StrayId => _ = self.first_unread.get_or_insert(number),
             Line::NewStep | Line::Opening => {}
             Line::PlanHeading => self.has_planned = true,
             Line::Error => self.has_failed = true,
@@ -194,6 +194,9 @@ impl Log {
     }
 
     fn note(&mut self, PrefixedLine { prefix, line, length }: PrefixedLine, number: u64) {
+        if matches!(line, Line::StrayId) {
+            return self.open.values_mut().for_each(|run| run.note(Line::StrayId, number));
+        }
         let stream = prefix::stream(&prefix);
         if self.open.get(&stream).is_some_and(|run| run.has_ended_before(&line)) {
             self.close(&stream);

@@ -182,7 +182,7 @@ fn a_line_that_is_wrapped_at_any_space_is_noted() {
     let line = "a.b: Creation complete after 1m2s [id=default/app]";
     for (at, _) in line.match_indices(' ') {
         let runs = read(format!("a.b: Creating...\n{}\n{}\n", &line[..at], &line[at + 1..]).as_bytes()).unwrap();
-        assert!(runs.iter().any(|run| run.first_unread.is_some()), "{}", &line[..at]);
+        assert!(runs[0].first_unread.is_some(), "{}", &line[..at]);
     }
     let imported = format!("a.i: Importing... [id=1]\na.i: Import complete [id=1]\n{line}");
     assert_eq!(read(imported.as_bytes()).unwrap()[0].first_unread, None);
