@@ -138,7 +138,7 @@ fn show_settings(found: &mut Diagnosis, settings: &Settings, engine: Option<&Eng
 fn check_engine(found: &mut Diagnosis, invoked: &Path, settings: &Settings) -> Option<Engine> {
     let engine = Engine::find(invoked, &[], settings.binary.as_deref()).inspect_err(|failure| {
         found.add("engine", "none", Value::Null);
-        found.problem(&failure.to_string(), "install terraform or tofu, or set TFLEASH_BINARY");
+        found.problem(failure.to_string(), "install terraform or tofu, or set TFLEASH_BINARY");
     });
     let engine = engine.ok()?;
     let version = engine.version_now().map(|version| version.line);

@@ -228,7 +228,7 @@ impl<L: Listener> Keeper<L> {
     }
 
     /// Tells the front how to exit. Returns how this process is to.
-    pub fn finish(mut self: Box<Self>, exit: Exit) -> Exit {
+    pub fn finish(mut self, exit: Exit) -> Exit {
         self.note(Event::Ended(exit));
         self.wait_for_reader();
         if let Some(script) = self.inbox.script.take() {
