@@ -4,6 +4,7 @@ use crate::cancel::signals::{assert_one_graceful_stop, mid_apply};
 use crate::support::*;
 
 cases! {
+    StandIn: without_proc_it_does_not_blame_tmpdir;
     Every: an_engine_called_through_make_is_supervised;
     One: tfleash_stays_for_an_inner_ladder_after_the_shell_has_died, tfleash_works_as_pid_1_on_a_read_only_root,
         with_nowhere_for_links_it_says_so_and_still_waits;
@@ -52,12 +53,19 @@ fn on_a_read_only_root(lab: &Lab, mounts: &str) -> Done {
 }
 
 fn tfleash_works_as_pid_1_on_a_read_only_root(lab: &Lab) {
-    assert_lacks(&on_a_read_only_root(lab, "mount -t tmpfs -o noexec none /dev/shm").err, "nowhere");
+    assert_lacks(&on_a_read_only_root(lab, "mount -t tmpfs -o noexec none /dev/shm").err, "links");
     assert_eq!(lab.steps(), ["interrupt"]);
 }
 
 fn with_nowhere_for_links_it_says_so_and_still_waits(lab: &Lab) {
-    assert_has(&on_a_read_only_root(lab, "true").err, "there is nowhere to put the terraform and tofu links");
+    assert_has(&on_a_read_only_root(lab, "true").err, "engine directly; point TMPDIR at a writable folder");
+}
+
+fn without_proc_it_does_not_blame_tmpdir(lab: &Lab) {
+    let hide = ["unshare", "--mount", "sh", "-c", "mount -t tmpfs none /proc && exec \"$@\"", "sh"];
+    let done = lab.wrapped("-- sh -c").args(["exit 7"]).under(hide).in_namespace().run().expect(7);
+    assert_has(&done.err, "engine directly; mount /proc");
+    assert_lacks(&done.err, "TMPDIR");
 }
 
 fn only_installed_engines_appear(lab: &Lab) {

@@ -208,7 +208,7 @@ fn tfleash_says_when_it_has_nowhere_for_its_links(lab: &Lab) {
     let mut container = Container::of_users_image(lab);
     container.env("TMPDIR=/");
     let done = container.start(&["--", "sh", "-c", "exit 7"]).run().expect(7);
-    assert_has(&done.err, "nowhere to put the terraform and tofu links");
+    assert_has(&done.err, "cannot make the terraform and tofu links");
 }
 
 fn a_pending_pod_is_in_state_under_the_default_profile(lab: &Lab) {

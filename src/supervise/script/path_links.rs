@@ -35,19 +35,22 @@ impl PathLinks {
             ["TMPDIR", "XDG_RUNTIME_DIR"].into_iter().filter_map(std::env::var_os).filter(|dir| !dir.is_empty());
         let places: Vec<PathBuf> =
             named.chain(["/tmp", "/dev/shm", "/run", "/var/tmp"].map(OsString::from)).map(Into::into).collect();
-        let links = places.iter().find_map(|place| Self::create_in(place, names, command).ok());
-        if links.is_none() {
+        let links =
+            std::env::current_exe().or(Err("mount /proc, by which tfleash finds its own file")).and_then(|own| {
+                let links = places.iter().find_map(|place| Self::create_in(place, own.clone(), names, command).ok());
+                links.ok_or("point TMPDIR at a writable folder")
+            });
+        if let Err(advice) = links {
             say!(
-                "there is nowhere to put the terraform and tofu links, so the script calls the engine directly; \
-                 point TMPDIR at a writable folder, or run `tfleash self install` when the image is built"
+                "cannot make the terraform and tofu links, so the script calls the engine directly; {advice}, or run \
+                 `tfleash self install` when the image is built"
             );
         }
-        links
+        links.ok()
     }
 
-    fn create_in(place: &Path, names: &[&str], command: &mut Command) -> io::Result<Self> {
+    fn create_in(place: &Path, mut own: PathBuf, names: &[&str], command: &mut Command) -> io::Result<Self> {
         let dir = tempfile::Builder::new().prefix("tfleash-").tempdir_in(place)?;
-        let mut own = std::env::current_exe()?;
         for name in names {
             own = stand_in(own, dir.path().join(name))?;
         }
