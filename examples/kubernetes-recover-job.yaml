@@ -1,11 +1,11 @@
-# An apply whose journal outlives its node, so that a lost node costs one command.
+# An apply whose journal outlives its node, so that a lost one can be recovered by the next Job.
 #
 # If a node is lost, the next Job is refused the state lock and shows the lock's ID. Once you are sure that the pod
-# which holds it is dead, create the Job again with that ID in DEAD_LOCK.
+# which holds it is dead, create the Job again with `repair` in RECOVER and that ID in DEAD_LOCK. docs/recovery.md has
+# the other choices. Nobody approves the plan here: for that, apply it in a second Job.
 #
-# A journal holds the address and ID of every object that its run made, and an ID can be a secret. `recover` imports
-# what a journal names. So let only those who may read and write the state read and write the bucket. tfleash deletes
-# no copy: give the bucket a lifecycle rule that expires objects after 30 days or so.
+# A journal holds IDs, which can be secrets, and `recover` restores what it names. So let only those who may read and
+# write the state use the bucket, and have its objects expire after 30 days.
 #
 # If you have a volume that every node can mount, you need no copy. Make `journals` a claim on that volume, and leave
 # out the rclone command, TFLEASH_JOURNAL_COPY and the RCLONE_ variables. The volume must support file locks, and
@@ -25,7 +25,7 @@ spec:
       serviceAccountName: shop-deploy
       containers:
         - name: apply
-          # Your image, with the engine, the module, rclone and tfleash copied in. The user must own the module.
+          # Your image, with the engine, the module, recover.sh, rclone and tfleash. The user must own the module.
           image: infrastructure:1
           workingDir: /module
           command: ["tfleash", "--", "sh", "-ec"]
@@ -33,8 +33,9 @@ spec:
             - |
               (umask 077 && rclone copy --update journals:example-journals/shop "$TFLEASH_JOURNAL")
               terraform init -input=false
-              if [ -n "$DEAD_LOCK" ]; then tfleash self recover --unlock="$DEAD_LOCK"; fi
-              terraform apply -input=false -auto-approve
+              sh recover.sh -var-file=prod.tfvars
+              terraform plan -input=false -var-file=prod.tfvars -out=tfplan
+              terraform apply -input=false tfplan
           securityContext:
             runAsNonRoot: true
             runAsUser: 1000
@@ -44,6 +45,8 @@ spec:
             seccompProfile:
               type: RuntimeDefault
           env:
+            - name: RECOVER
+              value: none
             - name: DEAD_LOCK
               value: ""
             - name: TFLEASH_BUDGET

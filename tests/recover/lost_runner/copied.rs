@@ -7,6 +7,7 @@ use super::{assert_recovered, created_ids, lock_id};
 use crate::support::*;
 
 cases! {
+    One, Slow: on_call_finishes_a_recovery_from_the_pipeline;
     Modern: a_fresh_runner_recovers_generated_names_from_the_copy;
     One: a_run_that_ended_in_order_does_not_look_dead_to_the_next_job, a_run_that_changes_nothing_copies_nothing,
         a_copy_never_proves_a_lock, a_copy_that_fails_costs_one_line, a_copy_that_hangs_costs_one_line_and_ten_seconds;
@@ -16,6 +17,9 @@ cases! {
 
 const COPY: &str = r#"rclone copy "$1" journals:example-journals/shop"#;
 const DOWNLOAD: &str = r#"(umask 077 && rclone copy --update journals:example-journals/shop "$TFLEASH_JOURNAL")"#;
+const RECOVER: &str = "sh recover.sh -var-file=prod.tfvars";
+const PLAN: &str = "terraform plan -input=false -var-file=prod.tfvars -out=tfplan";
+const APPLY: &str = "terraform apply -input=false tfplan";
 const REMOTE: [&str; 3] = [
     "RCLONE_CONFIG_JOURNALS_TYPE=s3",
     "RCLONE_CONFIG_JOURNALS_ENV_AUTH=true",
@@ -87,6 +91,57 @@ fn a_fresh_runner_recovers_generated_names_from_the_copy(lab: &Lab) {
     let next = pipeline.job(&runner("runner-3").with_open_gate(), &apply).envs(&env).ok();
     assert_has(&next.out(), "0 added, 0 changed, 0 destroyed");
     assert_eq!((next.messages(), api.uids(KINDS, &name)), (Vec::new(), made));
+}
+
+/// The pipeline of the examples, from the kill to the clean apply. Each job has a fresh runner.
+fn on_call_finishes_a_recovery_from_the_pipeline(lab: &Lab) {
+    const LATE: &str = r#"
+variable "tier" {}
+resource "kubernetes_config_map" "late" {
+  depends_on = [data.external.gate]
+  metadata { generate_name = "${var.name}-" }
+  data = { tier = var.tier }
+}
+"#;
+    let (api, backend, pipeline) = (Api::shared(), Backend::start(), Pipeline::new(lab));
+    let (name, env) = api.connect(lab, "objects");
+    let runner = |name| {
+        lab.write(format!("{name}/work/late.tf"), LATE);
+        lab.write(format!("{name}/work/prod.tfvars"), "tier = \"gold\"\n");
+        lab.install(&repo().join("examples/recover.sh"), format!("{name}/work/recover.sh"));
+        Machine::new(lab, name, "objects", &backend.config())
+    };
+    let plan = |runner: &Machine<'_>, recover: &str, dead_lock: &str| {
+        let steps = format!("{RECOVER}\n{PLAN}\ncp tfplan $LAB");
+        pipeline.job(runner, &steps).envs(&env).env("RECOVER", recover).env("DEAD_LOCK", dead_lock).run()
+    };
+    let apply = format!("cp $LAB/tfplan .\n{APPLY}");
+
+    plan(&runner("plan-1"), "", "").expect(0);
+    let lost = pipeline.job(&runner("apply-1"), &apply).envs(&env).spawn_until("waiting");
+    lost.wait_until("the copy", |_| pipeline.copies().matches(CREATED).count() == 6);
+    lab.kill_everything();
+    backend.forget_state();
+    let (made, lock) = (api.uids("configmaps", &name), lock_id(&backend));
+
+    let next = |name| runner(name).with_open_gate();
+    let refused = next("plan-2");
+    assert_has(&plan(&refused, "none", "").expect(1).err, &format!("--unlock={lock}"));
+    plan(&refused, "$(touch ran)", "").expect(2);
+    plan(&refused, "repair", "x --forget; $(touch ran)").expect(1);
+    assert!(!refused.path("work/ran").exists() && lock_id(&backend) == lock);
+
+    let said = plan(&next("plan-3"), "repair", &format!(" {lock} ")).expect(1).out();
+    assert_has(&said, "tfleash self recover --in-flight -- -var-file=prod.tfvars");
+    let said = plan(&next("plan-4"), "in-flight", "").expect(1).out();
+    assert_has(&said, "kubernetes_config_map.late");
+    assert_has(&said, "tfleash self recover --forget");
+    assert_has(&plan(&next("plan-5"), "forget", "").expect(0).out(), "1 to add, 0 to change, 0 to destroy");
+
+    let applied = pipeline.job(&next("apply-2"), &apply).envs(&env).ok();
+    assert_eq!(applied.messages(), [""; 0]);
+    let now = api.uids("configmaps", &name);
+    assert!(now.len() == made.len() + 1 && made.iter().all(|uid| now.contains(uid)), "{made:?} {now:?}");
 }
 
 fn a_run_that_ended_in_order_does_not_look_dead_to_the_next_job(lab: &Lab) {
@@ -235,7 +290,7 @@ fn the_examples_have_the_commands_that_are_tested(_: &Lab) {
     assert_has(&workflow, &format!("TFLEASH_JOURNAL_COPY: {COPY}\n"));
     assert_has(&job, &format!("- name: TFLEASH_JOURNAL_COPY\n              value: {COPY}\n"));
     for text in [&workflow, &job] {
-        assert_has(text, &format!(" {DOWNLOAD}\n"));
+        [DOWNLOAD, RECOVER, PLAN, APPLY].iter().for_each(|step| assert_has(text, &format!(" {step}\n")));
         let settings = text.replace("\n              value:", ":").replace('"', "").replace(": ", "=");
         REMOTE.iter().for_each(|setting| assert_has(&settings, setting));
     }
