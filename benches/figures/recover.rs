@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::support::*;
 use crate::{ratio_row, row, time};
 
-/// A log stream is not imported by its logged ID, and its form needs the generated name of its group.
+/// A log stream needs the generated name of its group, so there are two levels to restore.
 const STACK: &str = r#"
     resource "aws_cloudwatch_log_group" "main" {
       count       = 125
