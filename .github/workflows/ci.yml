@@ -21,6 +21,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # A test builds the last release from the history.
+          fetch-depth: 0
       - run: rustup toolchain install 1.95.0 --component rustfmt,clippy && rustup default 1.95.0
       - uses: mamba-org/setup-micromamba@v2
         with:

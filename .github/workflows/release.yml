@@ -80,10 +80,10 @@ jobs:
         with:
           name: sbom
           path: sbom
-      - uses: actions/attest-build-provenance@v3
+      - uses: actions/attest@v4
         with:
           subject-path: dist/tfleash-*.tar.gz
-      - uses: actions/attest-sbom@v3
+      - uses: actions/attest@v4
         with:
           subject-path: dist/tfleash-*.tar.gz
           sbom-path: sbom/tfleash.spdx.json
