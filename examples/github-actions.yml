@@ -3,8 +3,8 @@
 # If a runner is lost, the next plan is refused the state lock and shows the lock's ID. Once you are sure that the job
 # which holds it is dead, run this workflow by hand with `repair` and that ID. docs/recovery.md has the other choices.
 #
-# Copy recover.sh into your repository. A journal holds IDs, which can be secrets, and `recover` restores what it
-# names. So let only those who may read and write the state use the bucket, and have its objects expire after 30 days.
+# Copy recover.sh into your repository. Whoever can start this workflow can release the lock and repair the state, with
+# no approval. Protect the bucket of journals as you do the state.
 name: apply
 
 on:

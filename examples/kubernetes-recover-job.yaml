@@ -4,12 +4,7 @@
 # which holds it is dead, create the Job again with `repair` in RECOVER and that ID in DEAD_LOCK. docs/recovery.md has
 # the other choices. Nobody approves the plan here: for that, apply it in a second Job.
 #
-# A journal holds IDs, which can be secrets, and `recover` restores what it names. So let only those who may read and
-# write the state use the bucket, and have its objects expire after 30 days.
-#
-# If you have a volume that every node can mount, you need no copy. Make `journals` a claim on that volume, and leave
-# out the rclone command, TFLEASH_JOURNAL_COPY and the RCLONE_ variables. The volume must support file locks, and
-# every Job must run as the same user.
+# Protect the bucket of journals as you do the state.
 apiVersion: batch/v1
 kind: Job
 metadata:

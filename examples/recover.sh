@@ -5,7 +5,7 @@
 # Its arguments are the plan's flags, as in `sh recover.sh -var-file=prod.tfvars`.
 set -eu
 case ${RECOVER:-none} in
-none) ;;
+none) test -z "${DEAD_LOCK:-}" || { echo "to release DEAD_LOCK, set RECOVER too" >&2 && exit 2; } ;;
 repair) tfleash self recover ${DEAD_LOCK:+"--unlock=$DEAD_LOCK"} -- "$@" ;;
 in-flight | existing) tfleash self recover ${DEAD_LOCK:+"--unlock=$DEAD_LOCK"} "--$RECOVER" -- "$@" ;;
 forget) tfleash self recover --forget ;;
