@@ -15,7 +15,7 @@ on:
       recover:
         description: What to do about a run that died
         type: choice
-        options: [none, repair, in-flight, existing, forget]
+        options: [none, dry-run, repair, in-flight, existing, forget]
       dead_lock:
         description: The ID of a state lock whose job is dead
 

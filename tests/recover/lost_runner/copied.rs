@@ -127,7 +127,8 @@ resource "kubernetes_config_map" "late" {
     let next = |name| runner(name).with_open_gate();
     let refused = next("plan-2");
     assert_has(&plan(&refused, "none", "").expect(1).err, &format!("--unlock={lock}"));
-    plan(&refused, "none", &lock).expect(2);
+    plan(&refused, "forget", &lock).expect(2);
+    assert_has(&plan(&refused, "dry-run", &lock).expect(1).out(), "can be imported");
     plan(&refused, "$(touch ran)", "").expect(2);
     plan(&refused, "repair", "x --forget; $(touch ran)").expect(1);
     assert!(!refused.path("work/ran").exists() && lock_id(&backend) == lock);
