@@ -77,7 +77,9 @@ fn damaged_journals_are_passed_over(lab: &Lab) {
     lab.link("/dev/zero", named(3));
     fs::File::create(named(4)).unwrap().set_len(50 << 30).unwrap();
 
-    fs::write(&journal, &whole[..whole.len() - 5]).unwrap();
+    // That need not be the last line: 250 ms later the journal notes that it has caught up.
+    let completed = String::from_utf8_lossy(&whole).find("completed").unwrap();
+    fs::write(&journal, &whole[..completed]).unwrap();
     assert_eq!(runs(lab)[0]["in_flight"].as_array().unwrap().len(), 2, "only the cut line is lost");
     for seed in 0..60 {
         let (mut rng, mut bytes) = (fastrand::Rng::with_seed(seed), whole.clone());
